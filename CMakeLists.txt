@@ -1,0 +1,105 @@
+cmake_minimum_required(VERSION 3.18)
+project(vramscope VERSION 0.1.0 LANGUAGES C)
+
+option(VRAMSCOPE_TESTS "Build the tests" OFF)
+option(VRAMSCOPE_WERROR "Treat warnings as errors" OFF)
+set(VRAMSCOPE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers
+                    -Wno-missing-braces $<$<BOOL:${VRAMSCOPE_WERROR}>:-Werror>)
+add_link_options(LINKER:--as-needed)
+if(VRAMSCOPE_SANITIZE)
+  add_compile_options(-fsanitize=${VRAMSCOPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${VRAMSCOPE_SANITIZE})
+endif()
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/client/include)
+
+# The build folder has the shape of an installation, since the parts find one another by their paths.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+foreach(package grpc gpr libprotobuf-c libuv sqlite3 libzstd zlib libdw jansson libcrypto)
+  pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
+endforeach()
+find_library(HTTP_PARSER http_parser REQUIRED)
+include(cmake/CudaHeaders.cmake)
+include(cmake/Functions.cmake)
+
+# ---- What a job loads. It links libc alone. ----
+
+add_library(vs_base STATIC base/clock.c base/error.c base/id.c base/map.c base/options.c base/text.c)
+target_link_libraries(vs_base PUBLIC Threads::Threads)
+
+vs_glob(sources allocator/*.c client/channel/*.c client/recorder/*.c client/session/*.c)
+add_library(vs_client OBJECT ${sources})
+target_link_libraries(vs_client PUBLIC vs_base ${CMAKE_DL_LIBS} PRIVATE vs_cuda_headers)
+
+add_library(vramscope SHARED)
+target_link_libraries(vramscope PRIVATE vs_client)
+# Its threads run until the process ends, so it is never unloaded.
+target_link_options(vramscope PRIVATE LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic)
+set_target_properties(vramscope PROPERTIES SOVERSION 0)
+
+vs_copy(vs_headers client/include include *.h)
+vs_copy(vs_python client/python lib/vramscope/python _vramscope_hook.py vramscope/*.py vramscope/*.typed
+        vramscope/*.c vramscope/*.cpp vramscope/*.h)
+vs_copy(vs_python_boot client/python/boot lib/vramscope/boot *.py)
+vs_copy(vs_adapter_hash base lib/vramscope/python/vramscope/adapter/base hash.h)
+
+# ---- Our own programs ----
+
+vs_generate_protobuf(generated proto vramscope/v1/*.proto)
+vs_generate_protobuf(generated server health.proto)
+vs_glob(sources history/*.c proto/*.c exporters/*.c)
+add_library(vs_core STATIC base/file.c base/memory.c ${sources} ${generated})
+target_include_directories(vs_core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(vs_core PUBLIC vs_base PkgConfig::libprotobuf-c PkgConfig::libzstd PkgConfig::zlib
+                                     PkgConfig::jansson PkgConfig::libcrypto)
+vs_embeds(exporters/html/page.c exporters/html/common/*)
+vs_embeds(exporters/html/report.c exporters/html/viewer/*)
+vs_embeds(exporters/html/fleet_page.c exporters/html/fleet/*)
+
+vs_glob(sources rpc/*.c)
+add_library(vs_rpc STATIC ${sources})
+target_link_libraries(vs_rpc PUBLIC vs_core PkgConfig::grpc PkgConfig::gpr)
+
+vs_glob(sources server/*.c)
+add_library(vs_server STATIC ${sources})
+target_link_libraries(vs_server PUBLIC vs_rpc PkgConfig::libuv PkgConfig::sqlite3 ${HTTP_PARSER})
+vs_embeds(server/store/catalog.c server/store/*.sql)
+
+vs_glob(sources client/uploader/*.c client/channel/*.c)
+add_executable(vramscope-uploader ${sources})
+target_link_libraries(vramscope-uploader PRIVATE vs_rpc PkgConfig::libdw :libstdc++.so.6)
+set_target_properties(vramscope-uploader PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
+
+vs_glob(sources cli/*.c)
+add_executable(vs_cli ${sources} client/uploader/identity.c)
+target_link_libraries(vs_cli PRIVATE vs_server)
+set_target_properties(vs_cli PROPERTIES OUTPUT_NAME vramscope)
+
+# ---- The demo: example jobs, and a driver to run them on where there is no GPU ----
+
+add_library(vs_simcuda SHARED tests/simcuda/device.c tests/simcuda/driver.c)
+target_link_libraries(vs_simcuda PRIVATE vs_cuda_headers Threads::Threads)
+set_target_properties(vs_simcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simcuda)
+
+add_executable(trainer examples/trainer.c)
+target_link_libraries(trainer PRIVATE vramscope)
+set_target_properties(trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+if(VRAMSCOPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

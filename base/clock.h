@@ -1,0 +1,32 @@
+/* Clocks, and waits against them. A deadline is a value of vs_now_ms(). */
+#ifndef VS_BASE_CLOCK_H
+#define VS_BASE_CLOCK_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+/* Monotonic. */
+int64_t vs_now_ns(void);
+int64_t vs_now_ms(void);
+
+/* Since the Unix epoch. */
+int64_t vs_wall_us(void);
+
+/* The cheapest steady counter. Its rate is unknown: the uploader measures it. */
+static inline uint64_t vs_ticks(void) {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#else
+  return (uint64_t)vs_now_ns();
+#endif
+}
+
+void vs_sleep_ms(int64_t duration_ms);
+struct timespec vs_timespec_of_ms(int64_t ms);
+
+/* False once the deadline has passed. */
+bool vs_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline_ms);
+
+#endif

@@ -1,0 +1,125 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/id.h"
+#include "base/text.h"
+
+int vs_path(char path[PATH_MAX], const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vsnprintf(path, PATH_MAX, format, arguments);
+  va_end(arguments);
+  return length < PATH_MAX ? VS_OK : vs_fail(VS_ERR_INVALID, "a path is too long: %.200s...", path);
+}
+
+bool vs_is_folder(const char *path) {
+  struct stat status;
+  return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+int vs_file_begin(vs_new_file *file, const char *path) {
+  struct stat status;
+  bool in_place = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+  /* A link is followed, not replaced. */
+  if (in_place || !realpath(path, file->path)) VS_TRY(vs_path(file->path, "%s", path));
+  file->temporary[0] = '\0';
+  if (!in_place) {
+    const char *slash = strrchr(file->path, '/');
+    int folder_length = slash ? (int)(slash + 1 - file->path) : 0;
+    VS_TRY(vs_path(file->temporary, "%.*s.vramscope-%s.part", folder_length, file->path,
+                   vs_id_of(vs_random()).text));
+  }
+  file->stream = in_place ? fopen(path, "we") : fopen(file->temporary, "wxe");
+  return file->stream ? VS_OK : vs_fail_errno("cannot write %s", path);
+}
+
+int vs_file_commit(vs_new_file *file) {
+  bool written = fflush(file->stream) == 0 && !ferror(file->stream);
+  if (written && *file->temporary)
+    written = fsync(fileno(file->stream)) == 0 && rename(file->temporary, file->path) == 0;
+  if (written) {
+    fclose(file->stream);
+    return VS_OK;
+  }
+  int status = vs_fail_errno("cannot write %s", file->path);
+  vs_file_abandon(file);
+  return status;
+}
+
+void vs_file_abandon(vs_new_file *file) {
+  fclose(file->stream);
+  if (*file->temporary) unlink(file->temporary);
+}
+
+int vs_file_end(vs_new_file *file, int status) {
+  if (status >= 0) return vs_file_commit(file);
+  vs_file_abandon(file);
+  return status;
+}
+
+const char *vs_temporary_folder(void) {
+  return vs_env("TMPDIR") ? vs_env("TMPDIR") : "/tmp";
+}
+
+int vs_file_scratch(const char *folder, FILE **stream) {
+  char path[PATH_MAX];
+  VS_TRY(vs_path(path, "%s/.scratch-%s", folder, vs_id_of(vs_random()).text));
+  *stream = fopen(path, "w+xe");
+  if (!*stream) return vs_fail_errno("cannot make a scratch file in %s", folder);
+  unlink(path);
+  return VS_OK;
+}
+
+int vs_file_map(int descriptor, const char *name, vs_bytes *contents) {
+  *contents = (vs_bytes){0};
+  struct stat status;
+  if (fstat(descriptor, &status) < 0) return vs_fail_errno("cannot read %s", name);
+  if (status.st_size == 0) return VS_OK;
+  void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (data == MAP_FAILED) return vs_fail_errno("cannot read %s", name);
+  *contents = (vs_bytes){data, (size_t)status.st_size};
+  return VS_OK;
+}
+
+void vs_file_unmap(vs_bytes contents) {
+  if (contents.size) munmap((void *)contents.data, contents.size);
+}
+
+int vs_folder_make(const char *path) {
+  char partial[PATH_MAX];
+  VS_TRY(vs_path(partial, "%s/", path));
+  for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    *slash = '\0';
+    if (mkdir(partial, 0777) == 0) continue;
+    int cause = errno == EEXIST ? ENOTDIR : errno;
+    if (vs_is_folder(partial)) continue;
+    errno = cause;
+    return vs_fail_errno("cannot make the folder %s", partial);
+  }
+  return VS_OK;
+}
+
+int vs_folder_sync(const char *path) {
+  int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int status = folder >= 0 && fsync(folder) == 0 ? VS_OK : vs_fail_errno("cannot sync %s", path);
+  if (folder >= 0) close(folder);
+  return status;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
+  remove(path);
+  return 0;
+}
+
+void vs_folder_remove(const char *path) {
+  nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}

@@ -1,0 +1,98 @@
+/* Every bound on a queue, a table or a wait. docs/limits.md lists those that users can meet. */
+#ifndef VS_BASE_LIMITS_H
+#define VS_BASE_LIMITS_H
+
+#include <stdint.h>
+
+#define VS_KIB ((uint64_t)1 << 10)
+#define VS_MIB ((uint64_t)1 << 20)
+
+/* A process */
+#define VS_MAX_GPUS 64
+#define VS_MIN_MAX_ENTRIES 1000
+#define VS_MAX_MAX_ENTRIES 10000000
+#define VS_MAX_DURATION_MS ((uint64_t)3650 * 86400 * 1000)
+#define VS_MAX_NAME_BYTES 255
+#define VS_MAX_LABELS 32
+#define VS_MAX_NOTE_BYTES 511
+
+/* The recorder, in the job */
+#define VS_EVENT_RING_BYTES (16 * VS_MIB)
+#define VS_LAYOUT_RING_BYTES (1 * VS_MIB)
+#define VS_COMMAND_RING_BYTES (32 * VS_KIB)
+#define VS_RING_RESERVE_BYTES (256 * VS_KIB) /* Kept from events, for cuts and replies. */
+#define VS_MAX_STACK_DEPTH 1024
+#define VS_MAX_SITES 131072
+#define VS_MAX_STACKS 262144
+#define VS_MAX_MODULES 4096
+#define VS_MAX_CACHED_KEYS 32768 /* A cache of stacks, frames or unwind rules then starts anew. */
+#define VS_COUNTERS_INTERVAL_MS 1000
+#define VS_RESYNC_INTERVAL_MS 100
+#define VS_EMPTY_CACHE_TIMEOUT_MS 3000
+#define VS_CAPTURE_TIMEOUT_MS 2000 /* The longest that a snapshot waits for room in a ring. */
+#define VS_EXIT_TIMEOUT_MS 5000
+
+/* The uploader */
+#define VS_BATCH_EVENTS 131072
+#define VS_BATCH_SITES 4096
+#define VS_BATCH_INTERVAL_MS 1500 /* For when the job sends no counters. */
+#define VS_MAX_EARLY_MARKS 256
+#define VS_MAX_DRAFTS 32
+#define VS_OUTBOX_BYTES (64 * VS_MIB)
+#define VS_MAX_INLINE_DEPTH 32
+#define VS_RECONNECT_MIN_MS 100
+#define VS_RECONNECT_MAX_MS 2000
+#define VS_LINGER_MS 3000 /* After the job's end, with no aggregator to be reached. */
+#define VS_DRAIN_TIMEOUT_MS 60000
+
+/* The aggregator */
+#define VS_MAX_MESSAGE_BYTES (64 * VS_MIB)
+#define VS_MAX_EXPANDED_BYTES (64 * VS_MIB)
+#define VS_MAX_DECODED_BYTES (512 * VS_MIB)
+#define VS_STREAM_BACKLOG_BYTES (4 * VS_MIB)
+#define VS_STREAM_BACKLOG_BATCHES 64
+#define VS_COMMIT_INTERVAL_MS 50
+#define VS_COMMAND_TIMEOUT_MS 20000
+#define VS_MAX_COMMAND_TIMEOUT_MS 3600000
+#define VS_CHECKPOINT_EVENTS 250000
+#define VS_CHECKPOINT_CHUNKS 300
+#define VS_CHECKPOINT_INTERVAL_MS 2000
+#define VS_MAX_GAPS 256
+#define VS_MAX_READ_FRAMES 8192 /* Of one stored stack. */
+#define VS_BLOB_GRACE_MS 600000 /* An unused blob is kept this long, for readers that had listed it. */
+#define VS_MAX_QUEUED_TASKS 256
+#define VS_ENDED_SERIES_MS (5 * 60 * 1000)
+#define VS_FILE_PIECE_BYTES (1 * VS_MIB)
+#define VS_HTTP_MAX_CONNECTIONS 512
+#define VS_HTTP_MAX_URL_BYTES 4096
+#define VS_HTTP_IDLE_MS 30000
+#define VS_SHUTDOWN_TIMEOUT_MS 2000
+
+/* The fleet page */
+#define VS_TREND_SAMPLES 90
+#define VS_TREND_INTERVAL_MS 2000
+
+/* Reports. A budget is shared among a report's GPUs. */
+#define VS_PAGE_STEPS 65536
+#define VS_MAX_RAW_PAGE_BYTES (256 * VS_MIB)
+#define VS_DETAIL_BUDGET_BYTES (12 * VS_MIB)
+#define VS_SERVED_DETAIL_BUDGET_BYTES (1 * VS_MIB)
+#define VS_MAX_FETCHED_PAGES 32
+#define VS_OVERVIEW_BUDGET_SAMPLES 16384
+#define VS_MIN_OVERVIEW_SAMPLES 64
+#define VS_MAX_OVERVIEW_SAMPLES 4096
+#define VS_OVERVIEW_STACKS 250
+#define VS_MARK_BUDGET 40000
+#define VS_MAX_OPEN_RANGES 256
+#define VS_MAX_LISTED_OOMS 100
+
+/* Snapshot files */
+#define VS_MAX_PICKLE_BYTES ((uint64_t)64 << 30) /* After gzip is undone. */
+#define VS_MAX_PICKLE_EXPANSION 500              /* Of gzip, past the first VS_FREE_PICKLE_BYTES. */
+#define VS_FREE_PICKLE_BYTES (64 * VS_MIB)
+#define VS_MAX_PICKLE_DEPTH 100
+#define VS_MAX_PICKLE_TEXT_BYTES (16 * VS_MIB)
+#define VS_MAX_PICKLE_BLOCKS 3000000
+#define VS_MAX_PICKLE_OBJECTS 2000000000
+
+#endif

@@ -1,0 +1,41 @@
+/* A hash table from 64-bit keys to nonzero words, for hot paths: open addressing, no allocation for
+ * an entry, and a failed growth is an error and not an abort. All zeros is an empty map. */
+#ifndef VS_BASE_MAP_H
+#define VS_BASE_MAP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/hash.h"
+
+typedef struct {
+  uint64_t key;
+  uintptr_t value; /* 0 marks an empty slot. */
+} vs_map_slot;
+
+typedef struct {
+  vs_map_slot *slots;
+  size_t capacity; /* A power of two, and at least twice the count. */
+  size_t count;
+} vs_map;
+
+/* The key's slot, or the empty one where it would go. The map must have a capacity. */
+static inline vs_map_slot *vs_map_probe(const vs_map *map, uint64_t key) {
+  size_t mask = map->capacity - 1;
+  size_t index = vs_hash_word(0, key) & mask;
+  while (map->slots[index].value && map->slots[index].key != key) index = (index + 1) & mask;
+  return &map->slots[index];
+}
+
+/* 0 if the key is absent. */
+static inline uintptr_t vs_map_get(const vs_map *map, uint64_t key) {
+  return map->count ? vs_map_probe(map, key)->value : 0;
+}
+
+/* After this succeeds, the next put cannot fail. */
+int vs_map_make_room(vs_map *map);
+int vs_map_put(vs_map *map, uint64_t key, uintptr_t value);
+void vs_map_remove(vs_map *map, uint64_t key);
+void vs_map_free(vs_map *map);
+
+#endif

@@ -1,0 +1,120 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/limits.h"
+
+/* The length of the well-formed character at the start of text, or 0. */
+static size_t character_length(const char *text) {
+  const unsigned char *bytes = (const unsigned char *)text;
+  if (bytes[0] < 0x80) return 1;
+  if (bytes[0] < 0xC2 || bytes[0] > 0xF4) return 0;
+  size_t length = bytes[0] < 0xE0 ? 2 : bytes[0] < 0xF0 ? 3 : 4;
+  uint32_t point = bytes[0] & (0x7FU >> length);
+  for (size_t i = 1; i < length; i++) {
+    if ((bytes[i] & 0xC0) != 0x80) return 0;
+    point = point << 6 | (bytes[i] & 0x3F);
+  }
+  static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+  bool surrogate = point >= 0xD800 && point <= 0xDFFF;
+  return point < lowest[length] || point > 0x10FFFF || surrogate ? 0 : length;
+}
+
+bool vs_text_is_utf8(const char *text) {
+  for (size_t length; *text; text += length)
+    if (!(length = character_length(text))) return false;
+  return true;
+}
+
+void vs_text_repair(char *text) {
+  while (*text) {
+    size_t length = character_length(text);
+    if (!length) *text = '?';
+    text += length ? length : 1;
+  }
+}
+
+void vs_text_make_printable(char *text) {
+  vs_text_repair(text);
+  for (unsigned char *at = (unsigned char *)text; *at; at++) {
+    if (*at < 0x20 || *at == 0x7F) *at = '?';
+    bool c1_control = at[0] == 0xC2 && at[1] < 0xA0;
+    if (c1_control) at[0] = at[1] = '?';
+  }
+}
+
+void vs_text_copy(char *to, size_t size, const char *from) {
+  size_t length = strnlen(from, size - 1);
+  memcpy(to, from, length);
+  to[length] = '\0';
+  vs_text_repair(to);
+}
+
+bool vs_text_starts_with(const char *text, const char *prefix) {
+  return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+const char *vs_env(const char *name) {
+  const char *value = getenv(name);
+  return value && *value ? value : NULL;
+}
+
+int vs_parse_number(const char *what, const char *text, uint64_t max, uint64_t *number) {
+  char *end;
+  errno = 0;
+  unsigned long long value = strtoull(text, &end, 10);
+  if (!isdigit((unsigned char)*text) || *end || errno || value > max)
+    return vs_fail(VS_ERR_INVALID, "%s must be a whole number from 0 to %" PRIu64 ", not '%s'", what,
+                   max, text);
+  *number = value;
+  return VS_OK;
+}
+
+int vs_parse_switch(const char *what, const char *text, int *value) {
+  static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+  for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+    if (strcasecmp(text, words[i]) != 0) continue;
+    *value = (int)(i % 2);
+    return VS_OK;
+  }
+  return vs_fail(VS_ERR_INVALID, "%s must be true or false, not '%s'", what, text);
+}
+
+int vs_parse_duration(const char *what, const char *text, uint64_t *duration_ms) {
+  static const struct {
+    const char *suffix;
+    double ms;
+  } units[] = {{"ms", 1}, {"", 1e3}, {"s", 1e3}, {"m", 6e4}, {"h", 36e5}, {"d", 864e5}};
+  char *end;
+  double count = strtod(text, &end);
+  bool decimal = end > text && end == text + strspn(text, "0123456789.");
+  for (size_t i = 0; decimal && i < sizeof units / sizeof *units; i++) {
+    double ms = count * units[i].ms;
+    if (strcmp(end, units[i].suffix) != 0 || ms > (double)VS_MAX_DURATION_MS) continue;
+    *duration_ms = ms > 0 && ms < 1 ? 1 : (uint64_t)ms;
+    return VS_OK;
+  }
+  return vs_fail(VS_ERR_INVALID, "%s must be a duration such as 500ms, 30s, 5m or 2h, not '%s'", what,
+                 text);
+}
+
+char *vs_format_bytes(uint64_t bytes, char text[VS_FORMAT_BYTES_SIZE]) {
+  if (bytes < 1024) {
+    snprintf(text, VS_FORMAT_BYTES_SIZE, "%u B", (unsigned)bytes);
+    return text;
+  }
+  /* Whole hundredths, since "%f" follows the job's locale. */
+  const char *unit = "KMGTPE";
+  double hundredths = (double)bytes * 100 / 1024;
+  for (; hundredths + 0.5 >= 102400; unit++) hundredths /= 1024;
+  unsigned rounded = (unsigned)(2 * hundredths + 1) / 2;
+  snprintf(text, VS_FORMAT_BYTES_SIZE, "%u.%02u %ciB", rounded / 100, rounded % 100, *unit);
+  return text;
+}

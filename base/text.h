@@ -1,0 +1,34 @@
+/* Checking, cleaning and parsing short texts. Nothing here allocates. */
+#ifndef VS_BASE_TEXT_H
+#define VS_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+bool vs_text_is_utf8(const char *text);
+
+/* Replaces each byte that is not part of valid UTF-8 with '?'. */
+void vs_text_repair(char *text);
+
+/* Also replaces control characters, so that a terminal only prints the text. */
+void vs_text_make_printable(char *text);
+
+/* Copies what fits, as valid UTF-8. */
+void vs_text_copy(char *to, size_t size, const char *from);
+
+bool vs_text_starts_with(const char *text, const char *prefix);
+
+/* An environment variable, or NULL if it is unset or empty. */
+const char *vs_env(const char *name);
+
+/* A whole decimal number. `what` names the setting in the error. */
+int vs_parse_number(const char *what, const char *text, uint64_t max, uint64_t *number);
+
+/* 1, true, yes or on, and their opposites. The value is an int, as the protocol's booleans are. */
+int vs_parse_switch(const char *what, const char *text, int *value);
+
+/* Such as "500ms", "1.5s", "10m", "2h" or "7d". A bare number is seconds. */
+int vs_parse_duration(const char *what, const char *text, uint64_t *duration_ms);
+
+#endif

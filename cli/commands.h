@@ -1,0 +1,32 @@
+/* The `run` function of each command. */
+#ifndef VS_CLI_COMMANDS_H
+#define VS_CLI_COMMANDS_H
+
+#include "cli/flags.h"
+
+/* run.c */
+int vs_cli_run(vs_invocation *invocation);
+int vs_cli_build_adapter(vs_invocation *invocation);
+
+/* listings.c */
+int vs_cli_jobs(vs_invocation *invocation);
+int vs_cli_stats(vs_invocation *invocation);
+int vs_cli_recordings(vs_invocation *invocation);
+int vs_cli_summary(vs_invocation *invocation);
+
+/* control.c */
+int vs_cli_start(vs_invocation *invocation);
+int vs_cli_stop(vs_invocation *invocation);
+int vs_cli_snapshot(vs_invocation *invocation);
+int vs_cli_reset_peak(vs_invocation *invocation);
+
+/* exports.c */
+int vs_cli_export(vs_invocation *invocation);
+int vs_cli_report(vs_invocation *invocation);
+
+/* A file each. */
+int vs_cli_top(vs_invocation *invocation);
+int vs_cli_import(vs_invocation *invocation);
+int vs_cli_diff(vs_invocation *invocation);
+
+#endif

@@ -1,0 +1,150 @@
+#include "cli/files.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/progress.h"
+#include "exporters/html/report.h"
+
+static const char *base_name(vs_arena *arena, const char *path) {
+  char *copy = vs_arena_text(arena, path);
+  for (size_t length = strlen(copy); length > 1 && copy[length - 1] == '/';) copy[--length] = '\0';
+  char *name = strrchr(copy, '/') ? strrchr(copy, '/') + 1 : copy;
+  vs_text_repair(name);
+  return name;
+}
+
+/* A folder may also hold logs and notes. A file that is named as a pickle is never passed over. */
+static bool may_be_snapshot(const char *path) {
+  struct stat status;
+  if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) return false;
+  if (strcasestr(strrchr(path, '/'), ".pickle") || strcasestr(strrchr(path, '/'), ".pkl")) return true;
+  uint8_t start[2] = {0};
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return true;
+  bool has_start = read(file, start, sizeof start) == sizeof start;
+  close(file);
+  return has_start && (start[0] == 0x80 || (start[0] == 0x1F && start[1] == 0x8B));
+}
+
+static int add_folder(vs_arena *arena, const char *folder, vs_files *files) {
+  struct dirent **entries;
+  int count = scandir(folder, &entries, NULL, versionsort);
+  if (count < 0) return vs_fail_errno("cannot read the folder %s", folder);
+  size_t before = files->count;
+  for (int i = 0; i < count; i++) {
+    const char *path = vs_arena_format(arena, "%s/%s", folder, entries[i]->d_name);
+    if (entries[i]->d_name[0] != '.' && may_be_snapshot(path))
+      VS_APPEND(arena, files->items, files->count, (vs_snapshot_file){path, base_name(arena, folder)});
+    free(entries[i]);
+  }
+  free(entries);
+  return files->count > before ? VS_OK : vs_fail(VS_ERR_NOT_FOUND, "the folder %s has no snapshot files", folder);
+}
+
+/* The number after "rank", or else, if `anywhere`, the name's last one. -1 if there is none. */
+static int64_t rank_in(const char *name, bool anywhere) {
+  const char *digits = NULL;
+  for (const char *at = name; anywhere && *at; at++)
+    if (isdigit((unsigned char)*at) && (at == name || !isdigit((unsigned char)at[-1]))) digits = at;
+  for (const char *at = name; (at = strcasestr(at, "rank"));) {
+    at += strlen("rank");
+    at += strspn(at, "-_= .");
+    if (isdigit((unsigned char)*at)) digits = at;
+  }
+  return digits && strspn(digits, "0123456789") <= 6 ? strtol(digits, NULL, 10) : -1;
+}
+
+static void assign_ranks(vs_arena *arena, vs_files *files) {
+  vs_map taken = {0};
+  for (size_t i = 0; i < files->count; i++) {
+    int64_t rank = rank_in(base_name(arena, files->items[i].path), files->count > 1);
+    files->items[i].rank = (uint32_t)rank;
+    if (rank >= 0) vs_need_memory(vs_map_put(&taken, (uint64_t)rank, 1) == VS_OK);
+  }
+  for (size_t i = 0; taken.count < files->count && i < files->count; i++) files->items[i].rank = (uint32_t)i;
+  vs_map_free(&taken);
+}
+
+static int keep_selected_ranks(vs_invocation *invocation, vs_files *files) {
+  vs_pb_selector *selector;
+  VS_TRY(vs_flags_selector(invocation, &selector));
+  if (selector->n_ranks == 0) return VS_OK;
+  size_t kept = 0;
+  for (size_t i = 0; i < files->count; i++) {
+    bool is_wanted = false;
+    for (size_t r = 0; r < selector->n_ranks; r++) is_wanted |= selector->ranks[r] == files->items[i].rank;
+    if (is_wanted) files->items[kept++] = files->items[i];
+  }
+  files->count = kept;
+  return kept ? VS_OK : vs_fail(VS_ERR_NOT_FOUND, "none of the files is of that rank");
+}
+
+int vs_files_list(vs_invocation *invocation, vs_files *files) {
+  vs_arena *arena = &invocation->arena;
+  *files = (vs_files){0};
+  for (char **operand = invocation->operands; *operand; operand++) {
+    if (vs_is_folder(*operand))
+      VS_TRY(add_folder(arena, *operand, files));
+    else
+      VS_APPEND(arena, files->items, files->count, (vs_snapshot_file){*operand, base_name(arena, *operand)});
+  }
+  assign_ranks(arena, files);
+  return keep_selected_ranks(invocation, files);
+}
+
+static void show_progress(const void *name, uint64_t done_bytes, uint64_t total_bytes) {
+  vs_progress_show("reading", name, done_bytes, total_bytes);
+}
+
+int vs_files_read(const vs_snapshot_file *file, vs_history *history, vs_frames *symbols) {
+  int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return vs_fail_errno("cannot open %s", file->path);
+  const char *warning = NULL;
+  int status = vs_pytorch_import(&(vs_pickle_source){descriptor, show_progress, file->path}, history, symbols, &warning);
+  close(descriptor);
+  vs_progress_clear();
+  if (status < 0) return vs_fail(status, "cannot read %s: %s", file->path, vs_last_error());
+  if (warning) vs_log("warning: %s: %s", file->path, warning);
+  char name[VS_MAX_NAME_BYTES + 1];
+  vs_text_copy(name, sizeof name, file->name);
+  history->process->job = vs_arena_text(&history->arena, name);
+  history->process->rank = file->rank;
+  return VS_OK;
+}
+
+static int refuse_to_overwrite(const vs_files *files, const char *path) {
+  struct stat output;
+  struct stat input;
+  for (size_t i = 0; stat(path, &output) == 0 && i < files->count; i++)
+    if (stat(files->items[i].path, &input) == 0 && input.st_dev == output.st_dev && input.st_ino == output.st_ino)
+      return vs_fail(VS_ERR_INVALID, "the report would replace the snapshot %s; choose another name", path);
+  return VS_OK;
+}
+
+int vs_files_write_report(const vs_files *files, const char *path) {
+  VS_TRY(refuse_to_overwrite(files, path));
+  vs_new_file file;
+  VS_TRY(vs_file_begin(&file, path));
+  vs_report *report = vs_report_begin(file.stream, files->count, false);
+  int status = VS_OK;
+  for (size_t i = 0; i < files->count; i++) {
+    vs_history history;
+    if ((status = vs_files_read(&files->items[i], &history, NULL)) < 0) break;
+    vs_progress_show("drawing", files->items[i].path, 0, 0);
+    vs_report_add(report, &history);
+    vs_history_free(&history);
+  }
+  vs_arena arena = {0};
+  const char *warning = vs_report_end(report, &arena);
+  vs_progress_clear();
+  if (warning && status == VS_OK) vs_log("warning: %s", warning);
+  vs_arena_free(&arena);
+  return vs_file_end(&file, status);
+}

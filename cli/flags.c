@@ -1,0 +1,201 @@
+#include "cli/flags.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/limits.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "proto/selector.h"
+
+typedef struct {
+  const char *name;
+  const char *value; /* What it takes, or NULL for a switch. */
+  const char *help;
+  bool selects;
+} flag;
+
+static const flag flags[] = {
+    {"server", "HOST:PORT", "the aggregator's gRPC address (default " VS_DEFAULT_SERVER ")"},
+    {"job", "GLOB", "jobs of this name", true},
+    {"rank", "N[,N]", "these ranks; may be repeated", true},
+    {"host", "GLOB", "processes on these hosts", true},
+    {"label", "K=V", "processes with this label; may be repeated", true},
+    {"all", NULL, "every job", true},
+    {"run", "ID", "this run, not the job's latest", true},
+    {"all-runs", NULL, "every run, not only the latest", true},
+    {"process", "ID", "this process", true},
+    {"recording", "ID", "this recording, not the process's latest", true},
+    {"snapshot", "ID", "the history up to this snapshot", true},
+    {"job", "NAME", "the job's name"},
+    {"label", "K=V", "a label to select by; may be repeated"},
+    {"enabled", "WHAT", "all (every event), state (live blocks only) or none (default all)"},
+    {"context", "WHAT", "what gets a stack: all, alloc, state or none (default all)"},
+    {"stacks", "WHAT", "python, or all for native frames too (default python)"},
+    {"max-entries", "N", "keep each GPU's newest N events: 1000 to 10000000, or 0 for all"},
+    {"duration", "D", "stop after this long, such as 30s or 5m"},
+    {"keep-cache", NULL, "don't empty the allocator's cache first"},
+    {"keep-peak", NULL, "don't reset the peak first"},
+    {"allocator", "NAME", "the allocator of a PyTorch job: native, which is PyTorch's own"},
+    {"timeout", "D", "how long to wait for answers (default 20s)"},
+    {"output", "PATH", "where to write"},
+    {"json", NULL, "print an array of objects, with sizes in bytes"},
+    {"at", "MOMENT", "compare at the end (default) or at each side's peak"},
+    {"interval", "D", "time between updates (default 1s)"},
+    {"once", NULL, "print one table and exit"},
+    {"data", "DIR", "where histories are stored (default ./vramscope-data)"},
+    {"grpc", "HOST:PORT", "where to listen for jobs and commands (default " VS_DEFAULT_SERVER ")"},
+    {"http", "HOST:PORT", "where to listen for browsers and Prometheus, or off (default 127.0.0.1:7411)"},
+    {"insecure", NULL, "allow addresses beyond loopback: there is no TLS or authentication"},
+    {"python", "PATH", "the job's Python (default python3)"},
+};
+
+static bool takes(const vs_command *command, const flag *candidate) {
+  const char *word = candidate->selects ? "selection" : candidate->name;
+  for (const char *at = command->flags; *at; at = strchr(at, ' ') + 1)
+    if (vs_text_starts_with(at, word) && at[strlen(word)] == ' ') return true;
+  return false;
+}
+
+static const flag *find(const vs_command *command, const char *name) {
+  for (size_t i = 0; i < VS_COUNT(flags); i++)
+    if (strcmp(flags[i].name, name) == 0 && takes(command, &flags[i])) return &flags[i];
+  return NULL;
+}
+
+static int set(vs_invocation *invocation, const flag *known, const char *value, const char *origin) {
+  int is_on;
+  if (!known->value) VS_TRY(vs_parse_switch(origin, value, &is_on));
+  if (!*value) return vs_fail(VS_ERR_INVALID, "%s cannot be empty", origin);
+  VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count, (vs_setting){known->name, value});
+  return VS_OK;
+}
+
+/* Returns how many arguments it used. */
+static int parse_flag(vs_invocation *invocation, char **arguments) {
+  const char *text = arguments[0];
+  bool is_short_output = text[1] == 'o';
+  size_t length = is_short_output ? 2 : strcspn(text, "=");
+  char *spelling = vs_arena_format(&invocation->arena, "%.*s", (int)length, text);
+  const char *value = text[length] ? text + length + (text[length] == '=') : NULL;
+  char *name = vs_arena_text(&invocation->arena, is_short_output ? "output" : spelling + 2);
+  for (char *at = name; (at = strchr(at, '_'));) *at = '-';
+  const flag *known = is_short_output || text[1] == '-' ? find(invocation->command, name) : NULL;
+  if (!known) return vs_fail(VS_ERR_INVALID, "there is no flag %s", spelling);
+  bool takes_next = known->value && !value;
+  if (takes_next && (!arguments[1] || vs_text_starts_with(arguments[1], "--")))
+    return vs_fail(VS_ERR_INVALID, "%s needs a value: %s", spelling, known->value);
+  VS_TRY(set(invocation, known, takes_next ? arguments[1] : value ? value : "true", spelling));
+  return 1 + takes_next;
+}
+
+/* A selection on the command line is the whole selection: inside a job, VRAMSCOPE_JOB is set. */
+static int read_variables(vs_invocation *invocation) {
+  bool has_selection = false;
+  for (size_t i = 0; i < invocation->setting_count; i++)
+    has_selection |= find(invocation->command, invocation->settings[i].name)->selects;
+  for (const flag *at = flags; at < flags + VS_COUNT(flags); at++) {
+    if (!takes(invocation->command, at) || (at->selects && has_selection) || vs_flag(invocation, at->name, NULL))
+      continue;
+    char *variable = vs_arena_format(&invocation->arena, "VRAMSCOPE_%s", at->name);
+    for (char *letter = variable; *letter; letter++)
+      *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    if (vs_env(variable)) VS_TRY(set(invocation, at, vs_env(variable), variable));
+  }
+  return VS_OK;
+}
+
+int vs_flags_parse(vs_invocation *invocation, char **arguments) {
+  const vs_command *command = invocation->command;
+  vs_arena *arena = &invocation->arena;
+  for (bool has_flags = true; *arguments;) {
+    int used = 1;
+    if (!has_flags || arguments[0][0] != '-' || !arguments[0][1]) {
+      VS_APPEND(arena, invocation->operands, invocation->operand_count, *arguments);
+      /* What follows a program's name is that program's. */
+      has_flags &= strcmp(command->name, "run") != 0;
+    } else if (strcmp(*arguments, "--") == 0) {
+      has_flags = false;
+    } else if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
+      vs_flags_print_help(command);
+      return 1;
+    } else {
+      VS_TRY(used = parse_flag(invocation, arguments));
+    }
+    arguments += used;
+  }
+  size_t count = invocation->operand_count;
+  if (count < command->least_operands) return vs_fail(VS_ERR_INVALID, "it needs %s", command->operands);
+  if (count > command->most_operands)
+    return vs_fail(VS_ERR_INVALID, "'%s' was not expected%s", invocation->operands[command->most_operands],
+                   find(command, "job") ? "; a job is named with --job" : "");
+  VS_APPEND(arena, invocation->operands, count, NULL);
+  return read_variables(invocation);
+}
+
+static void print_flags(const vs_command *command, const char *heading, bool selects) {
+  for (const flag *at = flags; at < flags + VS_COUNT(flags); at++) {
+    if (at->selects != selects || !takes(command, at)) continue;
+    if (heading) printf("\n%s\n", heading);
+    heading = NULL;
+    int width = printf("  %s--%s %s", strcmp(at->name, "output") == 0 ? "-o, " : "", at->name,
+                       at->value ? at->value : "");
+    printf("%*s%s\n", 24 - width, "", at->help);
+  }
+}
+
+void vs_flags_print_help(const vs_command *command) {
+  printf("usage: vramscope %s [flags] %s\n\n%c%s.\n", command->name, command->operands,
+         toupper((unsigned char)*command->summary), command->summary + 1);
+  if (command->details) printf("\n%s\n", command->details);
+  print_flags(command, "flags:", false);
+  print_flags(command, "selection (processes that match every one given):", true);
+  printf("\nEach flag has a variable: --max-entries is VRAMSCOPE_MAX_ENTRIES.\n");
+}
+
+const char *vs_flag(const vs_invocation *invocation, const char *name, const char *fallback) {
+  for (size_t i = invocation->setting_count; i-- > 0;)
+    if (strcmp(invocation->settings[i].name, name) == 0) return invocation->settings[i].value;
+  return fallback;
+}
+
+bool vs_flag_is_on(const vs_invocation *invocation, const char *name) {
+  int is_on = 0;
+  vs_parse_switch(name, vs_flag(invocation, name, "false"), &is_on);
+  return is_on;
+}
+
+int vs_flags_selector(vs_invocation *invocation, vs_pb_selector **selector) {
+  *selector = VS_PB_NEW(&invocation->arena, selector);
+  for (size_t i = 0; i < invocation->setting_count; i++) {
+    const vs_setting *setting = &invocation->settings[i];
+    if (find(invocation->command, setting->name)->selects)
+      VS_TRY(vs_selector_set(&invocation->arena, *selector, setting->name, setting->value));
+  }
+  return VS_OK;
+}
+
+int vs_flags_check_name(const char *flag_name, const char *name) {
+  if (strlen(name) <= VS_MAX_NAME_BYTES && vs_text_is_utf8(name)) return VS_OK;
+  return vs_fail(VS_ERR_INVALID, "%s must be UTF-8 text of at most %d bytes", flag_name, VS_MAX_NAME_BYTES);
+}
+
+int vs_flags_labels(vs_invocation *invocation, vs_pb_process *process) {
+  for (size_t i = 0; i < invocation->setting_count; i++) {
+    if (strcmp(invocation->settings[i].name, "label") != 0) continue;
+    vs_pb_label *label;
+    VS_TRY(vs_pb_label_parse(&invocation->arena, invocation->settings[i].value, &label));
+    VS_PB_ADD(&invocation->arena, process, labels, label);
+  }
+  if (process->n_labels <= VS_MAX_LABELS) return VS_OK;
+  return vs_fail(VS_ERR_INVALID, "a job may have at most %d labels", VS_MAX_LABELS);
+}
+
+int vs_flags_options(const vs_invocation *invocation, vs_options *options) {
+  const char *duration = vs_flag(invocation, "duration", NULL);
+  if (duration) VS_TRY(vs_parse_duration("--duration", duration, &options->duration_ms));
+  options->keep_cache = vs_flag_is_on(invocation, "keep-cache");
+  options->keep_peak = vs_flag_is_on(invocation, "keep-peak");
+  return vs_options_parse(options, vs_flag(invocation, "enabled", NULL), vs_flag(invocation, "context", NULL),
+                          vs_flag(invocation, "stacks", NULL), vs_flag(invocation, "max-entries", NULL));
+}

@@ -1,0 +1,147 @@
+/* The commands that print what is stored. */
+#include <inttypes.h>
+
+#include "cli/commands.h"
+#include "cli/files.h"
+#include "cli/remote.h"
+#include "cli/table.h"
+#include "history/summary.h"
+#include "proto/json.h"
+
+#define WORD(table, type, value) vs_json_enum_word(&(table)->arena, VS_PB_TYPE(type), value)
+
+/* False if a table should be printed. */
+static bool print_otherwise(const vs_invocation *invocation, const void *response, size_t count) {
+  if (vs_flag_is_on(invocation, "json"))
+    vs_print_json(vs_json_of_response(response));
+  else if (count == 0)
+    vs_log("nothing matches. Record a job with `vramscope run --server HOST:PORT -- COMMAND`");
+  return count == 0 || vs_flag_is_on(invocation, "json");
+}
+
+int vs_cli_jobs(vs_invocation *invocation) {
+  const vs_pb_list_jobs_response *response;
+  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListJobs), VS_PB_TYPE(list_jobs_response),
+                         &invocation->arena, &response));
+  if (print_otherwise(invocation, response, response->n_jobs)) return 0;
+  vs_table table = vs_table_begin((const char *[]){"JOB", "RUN", "STARTED", ">RUNNING", ">RECORDING",
+                                                   ">ALLOCATED", ">RESERVED", ">EVENTS", ">OOMS", NULL});
+  for (size_t i = 0; i < response->n_jobs; i++) {
+    const vs_pb_job *job = response->jobs[i];
+    vs_table_add(&table, "%s", job->job);
+    vs_table_add(&table, "%s", job->run_id);
+    vs_table_add_time(&table, job->started_us);
+    vs_table_add(&table, "%u/%u", job->connected_processes, job->processes);
+    vs_table_add(&table, "%u", job->recording_processes);
+    vs_table_add_gib(&table, job->allocated_bytes);
+    vs_table_add_gib(&table, job->reserved_bytes);
+    vs_table_add(&table, "%" PRIu64, job->events);
+    vs_table_add(&table, "%" PRIu64, job->ooms);
+  }
+  vs_table_print(&table);
+  return 0;
+}
+
+int vs_cli_stats(vs_invocation *invocation) {
+  const vs_pb_get_stats_response *response;
+  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(GetStats), VS_PB_TYPE(get_stats_response),
+                         &invocation->arena, &response));
+  if (print_otherwise(invocation, response, response->n_stats)) return 0;
+  vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", "SOURCE", "STATE", ">ALLOCATED",
+                                                   ">RESERVED", ">PEAK", ">EVENTS", ">DROPPED", NULL});
+  for (size_t i = 0; i < response->n_stats; i++) {
+    const vs_pb_stats *row = response->stats[i];
+    vs_table_add_process(&table, row->process);
+    vs_table_add(&table, "%u", row->counters->gpu);
+    vs_table_add(&table, "%s", WORD(&table, source, row->process->source));
+    vs_table_add(&table, "%s", row->recording ? "recording" : WORD(&table, liveness, row->state));
+    vs_table_add_gib(&table, row->counters->allocated_bytes);
+    vs_table_add_gib(&table, row->counters->reserved_bytes);
+    vs_table_add_gib(&table, row->counters->peak_allocated_bytes);
+    vs_table_add(&table, "%" PRIu64, row->counters->events);
+    vs_table_add(&table, "%" PRIu64, row->counters->dropped_events);
+  }
+  vs_table_print(&table);
+  return 0;
+}
+
+static void add_recording(vs_table *table, const vs_pb_process *process, const vs_pb_recording *recording) {
+  vs_options options;
+  vs_pb_options_read(recording->options, &options);
+  vs_table_add_process(table, process);
+  vs_table_add(table, "--recording %s", recording->recording_id);
+  vs_table_add_time(table, recording->started_us);
+  vs_table_add(table, "enabled=%s context=%s stacks=%s max-entries=%u", WORD(table, enabled, options.enabled),
+               WORD(table, context, options.context), WORD(table, stacks, options.stacks), options.max_entries);
+}
+
+int vs_cli_recordings(vs_invocation *invocation) {
+  const vs_pb_list_recordings_response *response;
+  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListRecordings), VS_PB_TYPE(list_recordings_response),
+                         &invocation->arena, &response));
+  if (print_otherwise(invocation, response, response->n_processes)) return 0;
+  vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, "SELECT WITH", "TIME", "DETAILS", NULL});
+  for (size_t p = 0; p < response->n_processes; p++) {
+    const vs_pb_holdings *held = response->processes[p];
+    for (size_t i = 0; i < held->n_recordings; i++) add_recording(&table, held->process, held->recordings[i]);
+    for (size_t i = 0; i < held->n_snapshots; i++) {
+      const vs_pb_snapshot *snapshot = held->snapshots[i];
+      vs_table_add_process(&table, held->process);
+      vs_table_add(&table, "--snapshot %s", snapshot->snapshot_id);
+      vs_table_add_time(&table, snapshot->time_us);
+      vs_table_add(&table, "%s%s", *snapshot->recording_id ? "in " : "with no trace", snapshot->recording_id);
+    }
+  }
+  vs_table_print(&table);
+  return 0;
+}
+
+static int summarize_files(vs_invocation *invocation, vs_pb_get_summary_response **response) {
+  vs_files files;
+  VS_TRY(vs_files_list(invocation, &files));
+  *response = VS_PB_NEW(&invocation->arena, get_summary_response);
+  for (size_t i = 0; i < files.count; i++) {
+    vs_history history;
+    VS_TRY(vs_files_read(&files.items[i], &history, NULL));
+    vs_summary_add_all(&invocation->arena, &history, *response);
+    vs_history_free(&history);
+  }
+  return VS_OK;
+}
+
+static void print_summaries(const vs_pb_get_summary_response *response) {
+  vs_table table = vs_table_begin((const char *[]){"JOB", ">RANK", ">GPU", "FROM", ">EVENTS", ">PEAK REQUESTED",
+                                                   ">FINAL ALLOCATED", ">FINAL RESERVED", ">OOMS", NULL});
+  for (size_t i = 0; i < response->n_summaries; i++) {
+    const vs_pb_summary *summary = response->summaries[i];
+    vs_table_add(&table, "%s", summary->process->job);
+    vs_table_add(&table, "%u", summary->process->rank);
+    vs_table_add(&table, "%u", summary->gpu);
+    vs_table_add(&table, "%s", WORD(&table, basis, summary->basis));
+    vs_table_add(&table, "%" PRIu64, summary->events);
+    vs_table_add_gib(&table, summary->peak_requested_bytes);
+    vs_table_add_gib(&table, summary->final_allocated_bytes);
+    vs_table_add_gib(&table, summary->final_reserved_bytes);
+    vs_table_add(&table, "%" PRIu64, summary->ooms);
+  }
+  vs_table_print(&table);
+}
+
+int vs_cli_summary(vs_invocation *invocation) {
+  vs_pb_get_summary_response *response;
+  if (invocation->operand_count)
+    VS_TRY(summarize_files(invocation, &response));
+  else
+    VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(GetSummary), VS_PB_TYPE(get_summary_response),
+                           &invocation->arena, &response));
+  if (vs_flag_is_on(invocation, "json"))
+    vs_print_json(vs_json_of_response(response));
+  else
+    print_summaries(response);
+  fflush(stdout);
+  for (size_t i = 0; i < response->n_summaries; i++) {
+    const char *warning = vs_summary_warning(&invocation->arena, response->summaries[i]);
+    if (warning) vs_log("warning: %s", warning);
+  }
+  return 0;
+}

@@ -1,0 +1,11 @@
+/* One line on standard error that shows how long work is going, if that is a terminal. */
+#ifndef VS_CLI_PROGRESS_H
+#define VS_CLI_PROGRESS_H
+
+#include <stdint.h>
+
+/* Quick work shows nothing. A total of 0 is unknown. */
+void vs_progress_show(const char *verb, const char *name, uint64_t done_bytes, uint64_t total_bytes);
+void vs_progress_clear(void);
+
+#endif

@@ -1,0 +1,140 @@
+/* `vramscope run`, which tells the job what to do through its environment, and `build-adapter`. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/id.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/local.h"
+#include "cli/remote.h"
+#include "cli/supervisor.h"
+#include "client/uploader/identity.h"
+#include "proto/selector.h"
+
+static int find_program(vs_arena *arena, const char **path) {
+  char found[PATH_MAX];
+  if (!realpath("/proc/self/exe", found)) return vs_fail_errno("cannot find this program's own file");
+  *path = vs_arena_text(arena, found);
+  return VS_OK;
+}
+
+/* Puts a folder of PREFIX/lib/vramscope first on PYTHONPATH, where the program is PREFIX/bin/vramscope. */
+static void extend_python_path(vs_arena *arena, const char *program, const char *folder) {
+  char *prefix = vs_arena_text(arena, program);
+  for (int level = 0; level < 2 && strrchr(prefix, '/'); level++) *strrchr(prefix, '/') = '\0';
+  const char *before = vs_env("PYTHONPATH");
+  setenv("PYTHONPATH",
+         vs_arena_format(arena, "%s/lib/vramscope/%s%s%s", prefix, folder, before ? ":" : "", before ? before : ""), 1);
+}
+
+static int pass_labels(vs_invocation *invocation) {
+  vs_pb_process *process = VS_PB_NEW(&invocation->arena, process);
+  VS_TRY(vs_flags_labels(invocation, process));
+  for (size_t i = 0; i < process->n_labels; i++) {
+    const vs_pb_label *label = process->labels[i];
+    if (strchr(label->key, ',') || strchr(label->value, ','))
+      return vs_fail(VS_ERR_INVALID, "a label cannot hold a comma; give --label once for each");
+    const char *before = vs_env("VRAMSCOPE_LABELS");
+    setenv("VRAMSCOPE_LABELS",
+           vs_arena_format(&invocation->arena, "%s%s%s=%s", before ? before : "", before ? "," : "", label->key, label->value), 1);
+  }
+  return VS_OK;
+}
+
+static int prepare_environment(vs_invocation *invocation, const char *program) {
+  const char *allocator = vs_flag(invocation, "allocator", "native");
+  if (strcmp(allocator, "native") != 0)
+    return vs_fail(VS_ERR_INVALID, "--allocator must be native, not '%s': a PyTorch job keeps its own allocator", allocator);
+  vs_options options = VS_OPTIONS_DEFAULT;
+  options.max_entries = 0;
+  VS_TRY(vs_flags_options(invocation, &options));
+  const char *job = vs_flag(invocation, "job", NULL);
+  const char *server = vs_flag(invocation, "server", NULL);
+  if (job) VS_TRY(vs_flags_check_name("--job", job));
+  if (server) VS_TRY(vs_options_check_server(server));
+  VS_TRY(pass_labels(invocation));
+
+  char text[VS_OPTIONS_TEXT_SIZE];
+  vs_options_format(&options, text);
+  setenv(VS_RUN_OPTIONS_VARIABLE, text, 1);
+  setenv(VS_RUN_DEFAULT_VARIABLE, vs_id_of(vs_random()).text, 1);
+  if (job) setenv("VRAMSCOPE_JOB", job, 1);
+  if (server) setenv("VRAMSCOPE_SERVER", server, 1);
+  extend_python_path(&invocation->arena, program, "boot");
+  return VS_OK;
+}
+
+/* Better now than after hours of training. */
+static int check_output(const vs_invocation *invocation) {
+  const char *path = vs_flag(invocation, "output", NULL);
+  if (!path) return VS_OK;
+  vs_new_file file;
+  VS_TRY(vs_file_begin(&file, path));
+  vs_file_abandon(&file);
+  return VS_OK;
+}
+
+static int write_report(vs_invocation *invocation, bool is_local) {
+  vs_arena *arena = &invocation->arena;
+  vs_pb_query_request *request = VS_PB_NEW(arena, query_request);
+  request->selector = VS_PB_NEW(arena, selector);
+  request->selector->all_runs = true;
+  if (!is_local) VS_TRY(vs_selector_set(arena, request->selector, "run", vs_identity_run(arena)));
+  const vs_pb_list_jobs_response *found;
+  VS_TRY(vs_remote_call(invocation, VS_RPC_QUERY(ListJobs), VS_DRAIN_TIMEOUT_MS, request,
+                        VS_PB_TYPE(list_jobs_response), arena, &found));
+  if (found->n_jobs == 0) {
+    vs_log("there is no report: no process of the job used CUDA through PyTorch or libvramscope");
+    return VS_OK;
+  }
+  const char *path = vs_flag(invocation, "output",
+                             vs_arena_format(arena, "vramscope-%s.html", vs_remote_file_name(arena, found->jobs[0]->job)));
+  VS_TRY(vs_remote_save(invocation, request->selector, VS_PB(FORMAT, REPORT), path));
+  vs_log("wrote %s", path);
+  return VS_OK;
+}
+
+/* False if the job must run without one. */
+static bool start_local(vs_invocation *invocation, const char *program, vs_local *local) {
+  if (vs_local_start(&invocation->arena, program, local) < 0) {
+    vs_log("the job runs on, unrecorded: %s", vs_last_error());
+    setenv(VS_RUN_OPTIONS_VARIABLE, "none", 1);
+    return false;
+  }
+  setenv("VRAMSCOPE_SERVER", local->address, 1);
+  VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count, (vs_setting){"server", local->address});
+  return true;
+}
+
+int vs_cli_run(vs_invocation *invocation) {
+  const char *program;
+  VS_TRY(find_program(&invocation->arena, &program));
+  VS_TRY(prepare_environment(invocation, program));
+  VS_TRY(check_output(invocation));
+  bool has_server = vs_flag(invocation, "server", NULL);
+  vs_local local;
+  bool is_local = !has_server && start_local(invocation, program, &local);
+  vs_outcome outcome = {0};
+  int status = vs_supervise(invocation->operands, invocation->argv, &outcome);
+
+  if (outcome.lost_data)
+    vs_log("the history did not all reach the aggregator at %s; is `vramscope serve` running there?",
+           vs_flag(invocation, "server", VS_DEFAULT_SERVER));
+  bool wants_report = status == VS_OK && outcome.began && (is_local || (has_server && vs_flag(invocation, "output", NULL)));
+  bool failed = wants_report && write_report(invocation, is_local) < 0;
+  if (failed) vs_log("there is no report: %s", vs_last_error());
+  if (failed && is_local) vs_log("the history is kept: open it with `vramscope serve --data %s`", local.folder);
+  if (is_local) vs_local_stop(&local, failed);
+  return status < 0 ? status : vs_supervisor_pass_on(&outcome);
+}
+
+int vs_cli_build_adapter(vs_invocation *invocation) {
+  const char *program;
+  VS_TRY(find_program(&invocation->arena, &program));
+  extend_python_path(&invocation->arena, program, "python");
+  const char *python = vs_flag(invocation, "python", "python3");
+  execlp(python, python, "-c", "from vramscope._adapter import main; main()", NULL);
+  return vs_fail_errno("cannot run %s; name the job's Python with --python", python);
+}

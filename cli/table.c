@@ -1,0 +1,85 @@
+#include "cli/table.h"
+
+#include <locale.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <time.h>
+#include <wchar.h>
+
+#include "base/text.h"
+#include "cli/progress.h"
+
+enum { CELL_BYTES = 1024 };
+
+vs_table vs_table_begin(const char *const *headings) {
+  vs_table table = {.headings = headings};
+  for (; headings[table.columns]; table.columns++)
+    vs_table_add(&table, "%s", headings[table.columns] + (*headings[table.columns] == '>'));
+  return table;
+}
+
+void vs_table_add(vs_table *table, const char *format, ...) {
+  char text[CELL_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  vs_text_make_printable(text);
+  VS_APPEND(&table->arena, table->cells, table->cell_count, vs_arena_text(&table->arena, text));
+}
+
+void vs_table_add_gib(vs_table *table, uint64_t bytes) {
+  vs_table_add(table, "%.3f GiB", (double)bytes / (1 << 30));
+}
+
+void vs_table_add_time(vs_table *table, int64_t time_us) {
+  char text[32] = "-";
+  struct tm local;
+  if (time_us && localtime_r(&(time_t){time_us / 1000000}, &local))
+    strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &local);
+  vs_table_add(table, "%s", text);
+}
+
+void vs_table_add_process(vs_table *table, const vs_pb_process *process) {
+  vs_table_add(table, "%s", process->job);
+  vs_table_add(table, "%u", process->rank);
+  vs_table_add(table, "%s", *process->host ? process->host : "-");
+  vs_table_add(table, process->pid ? "%u" : "-", process->pid);
+}
+
+/* In a terminal's columns. Our texts are UTF-8 whatever the user's locale is. */
+static int width_of(const char *text) {
+  static locale_t utf8;
+  if (!utf8) utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+  locale_t before = uselocale(utf8);
+  wchar_t wide[CELL_BYTES];
+  size_t count = mbstowcs(wide, text, CELL_BYTES);
+  int width = count == (size_t)-1 ? -1 : wcswidth(wide, count);
+  uselocale(before);
+  return width < 0 ? (int)strlen(text) : width;
+}
+
+void vs_table_print(vs_table *table) {
+  vs_progress_clear();
+  int *widths = vs_arena_alloc(&table->arena, table->columns, sizeof *widths);
+  for (size_t i = 0; i < table->cell_count; i++) {
+    int width = width_of(table->cells[i]);
+    widths[i % table->columns] = VS_MAX(widths[i % table->columns], width);
+  }
+  for (size_t i = 0; i < table->cell_count; i++) {
+    size_t column = i % table->columns;
+    bool is_last = column == table->columns - 1;
+    int padding = widths[column] - width_of(table->cells[i]);
+    int before = *table->headings[column] == '>' ? padding : 0;
+    printf("%*s%s%*s", before, "", table->cells[i], is_last ? 0 : padding - before + 2, "");
+    if (is_last) putchar('\n');
+  }
+  vs_arena_free(&table->arena);
+}
+
+void vs_print_json(json_t *value) {
+  vs_progress_clear();
+  json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+  putchar('\n');
+  json_decref(value);
+}

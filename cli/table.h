@@ -1,0 +1,34 @@
+/* Aligned tables for people, and JSON for programs. */
+#ifndef VS_CLI_TABLE_H
+#define VS_CLI_TABLE_H
+
+#include <jansson.h>
+
+#include "proto/wire.h"
+
+typedef struct {
+  vs_arena arena;
+  const char *const *headings; /* Ended by NULL. One that starts with '>' is aligned right. */
+  size_t columns;
+  char **cells;
+  size_t cell_count;
+} vs_table;
+
+vs_table vs_table_begin(const char *const *headings);
+
+/* Cells fill the rows from left to right. Control characters are replaced. */
+void vs_table_add(vs_table *table, const char *format, ...) VS_PRINTF(2);
+void vs_table_add_gib(vs_table *table, uint64_t bytes);
+void vs_table_add_time(vs_table *table, int64_t time_us);
+
+/* The four cells of VS_PROCESS_HEADINGS. */
+void vs_table_add_process(vs_table *table, const vs_pb_process *process);
+#define VS_PROCESS_HEADINGS "JOB", ">RANK", "HOST", ">PID"
+
+/* Prints and frees it. */
+void vs_table_print(vs_table *table);
+
+/* Prints and releases it. */
+void vs_print_json(json_t *value);
+
+#endif

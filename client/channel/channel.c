@@ -1,0 +1,95 @@
+#include "client/channel/channel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+
+static int map(int descriptor, vs_channel **channel) {
+  void *memory = mmap(NULL, sizeof **channel, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (memory == MAP_FAILED) return vs_fail_errno("cannot map the shared buffer");
+  madvise(memory, sizeof **channel, MADV_DONTFORK);
+  *channel = memory;
+  return VS_OK;
+}
+
+/* Takes the pages now, since a page that cannot be had later is a SIGBUS in the job. */
+static int reserve(int descriptor) {
+  /* Going past this limit would be a SIGXFSZ. */
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(vs_channel))
+    return vs_fail(VS_ERR_IO, "the file size limit (ulimit -f) is too low for the shared buffer");
+  do errno = posix_fallocate(descriptor, 0, sizeof(vs_channel));
+  while (errno == EINTR);
+  return errno ? vs_fail_errno("cannot reserve the shared buffer") : VS_OK;
+}
+
+static void fill_header(vs_channel *channel, const vs_source *source) {
+  channel->version = VS_CHANNEL_VERSION;
+  channel->pid = (uint32_t)getpid();
+  channel->source = source->kind;
+  vs_text_copy(channel->program, sizeof channel->program,
+               source->program ? source->program : program_invocation_short_name);
+  vs_text_copy(channel->limitation, sizeof channel->limitation,
+               source->limitation ? source->limitation : "");
+  channel->began_wall_us = vs_wall_us();
+  channel->began_ns = vs_now_ns();
+  channel->began_ticks = vs_ticks();
+
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(&channel->job_alive, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+int vs_channel_create(const vs_source *source, vs_channel **channel) {
+  int descriptor = memfd_create("vramscope", MFD_CLOEXEC);
+  if (descriptor < 0) return vs_fail_errno("cannot create the shared buffer");
+  int status = reserve(descriptor);
+  if (status == VS_OK) status = map(descriptor, channel);
+  if (status < 0) {
+    close(descriptor);
+    return status;
+  }
+  fill_header(*channel, source);
+  return descriptor;
+}
+
+int vs_channel_open(int descriptor, vs_channel **channel) {
+  struct stat file;
+  if (fstat(descriptor, &file) == 0 && file.st_size == sizeof **channel) {
+    VS_TRY(map(descriptor, channel));
+    if ((*channel)->version == VS_CHANNEL_VERSION) return VS_OK;
+  }
+  return vs_fail(VS_ERR_INVALID, "only libvramscope of the same version can start the uploader");
+}
+
+void vs_channel_close(vs_channel *channel) {
+  munmap(channel, sizeof *channel);
+}
+
+void vs_channel_wait_for_end(vs_channel *channel) {
+  pthread_mutex_lock(&channel->job_alive);
+}
+
+void vs_bell_ring(vs_bell *bell) {
+  atomic_fetch_add(bell, 1);
+  syscall(SYS_futex, bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void vs_bell_wait(vs_bell *bell, uint32_t seen, int64_t timeout_ms) {
+  if (timeout_ms <= 0) return;
+  struct timespec timeout = vs_timespec_of_ms(timeout_ms);
+  syscall(SYS_futex, bell, FUTEX_WAIT, seen, &timeout, NULL, 0);
+}

@@ -1,0 +1,150 @@
+/* What a job and its uploader say to each other. Both are from one build, which VS_CHANNEL_VERSION
+ * checks, so payloads are plain structs. Ids of recordings and snapshots are 0 for none. */
+#ifndef VS_CLIENT_CHANNEL_MESSAGES_H
+#define VS_CLIENT_CHANNEL_MESSAGES_H
+
+#include <vramscope/source.h>
+
+#include "allocator/driver.h"
+#include "base/limits.h"
+#include "client/channel/ring.h"
+
+typedef enum {
+  /* In the event ring, from the job. */
+  VS_MESSAGE_LANE = VS_FIRST_MESSAGE_KIND, /* vs_lane: that of the events that follow. */
+  VS_MESSAGE_SCRIPT_SITE,
+  VS_MESSAGE_MODULE,
+  VS_MESSAGE_NATIVE_SITE,
+  VS_MESSAGE_STACK,
+  VS_MESSAGE_OPENED,
+  VS_MESSAGE_CUT,
+  VS_MESSAGE_CLOSED, /* No payload. */
+  VS_MESSAGE_SNAPSHOT,
+  VS_MESSAGE_MARK,
+  VS_MESSAGE_COUNTERS,
+  VS_MESSAGE_ANSWER,
+  VS_MESSAGE_SEND, /* uint64_t: send all so far, and once it is stored, set `flushed` to this. */
+  VS_MESSAGE_EXIT, /* No payload. */
+
+  /* In the layout ring, from the job. */
+  VS_MESSAGE_LAYOUT_BEGIN,
+  VS_MESSAGE_SEGMENT,    /* vs_segment */
+  VS_MESSAGE_BLOCK,      /* vs_block */
+  VS_MESSAGE_LAYOUT_END, /* No payload. */
+
+  /* In the command ring, from the uploader. */
+  VS_MESSAGE_COMMAND,
+} vs_message_kind;
+
+/* Only the used part of `texts` is sent: the file name and the function's name, each ended by NUL. */
+typedef struct {
+  uint32_t id;
+  uint32_t line;
+  char texts[2 * VS_SCRIPT_TEXT_SIZE];
+} vs_message_script_site;
+
+/* An executable or a shared library. Only the used part of `path` is sent. */
+typedef struct {
+  uint32_t id;
+  char path[4096];
+} vs_message_module;
+
+typedef struct {
+  uint32_t id;
+  uint32_t module;  /* 0 if unknown. */
+  uint64_t address; /* As in the module's file, and inside the call instruction. */
+} vs_message_native_site;
+
+typedef struct {
+  uint32_t id;
+  uint32_t parent;
+  uint32_t site;
+} vs_message_stack;
+
+/* A recording begins. Each GPU joins it at its next cut. */
+typedef struct {
+  uint64_t recording_id;
+  uint64_t ticks;
+  vs_options options;
+} vs_message_opened;
+
+/* The point in one GPU's events at which a layout was copied, or at which recording ends. */
+typedef struct {
+  uint64_t capture; /* The layout's number in the layout ring, or 0 for none. */
+  uint64_t ticks;
+  uint64_t dropped_events; /* The GPU's total so far. */
+  uint64_t snapshot_id;
+  uint32_t gpu;
+  bool records_after;
+} vs_message_cut;
+
+/* Follows a snapshot's cuts, if it was captured whole. */
+typedef struct {
+  uint64_t snapshot_id;
+  uint64_t recording_id;
+} vs_message_snapshot;
+
+/* The values are those of MarkKind in the protocol. */
+typedef enum { VS_MARK_STEP = 1, VS_MARK_BEGIN, VS_MARK_END } vs_mark_kind;
+
+/* Only the used part of `name` is sent. */
+typedef struct {
+  uint64_t ticks;
+  vs_mark_kind kind;
+  char name[VS_MAX_NAME_BYTES + 1];
+} vs_message_mark;
+
+typedef struct {
+  uint32_t gpu;
+  vs_card card;
+  vs_stats stats;
+} vs_message_counters;
+
+/* Then that GPU's segments, each followed by its blocks, and VS_MESSAGE_LAYOUT_END. */
+typedef struct {
+  uint64_t capture;
+  uint32_t gpu;
+  vs_policy policy;
+} vs_message_layout_begin;
+
+/* The values are those of Verb in the protocol. */
+typedef enum { VS_VERB_START = 1, VS_VERB_STOP, VS_VERB_SNAPSHOT, VS_VERB_RESET_PEAK } vs_verb;
+
+typedef struct {
+  uint64_t command_id;
+  int64_t deadline_ms;
+  vs_verb verb;
+  vs_options options;
+} vs_message_command;
+
+typedef struct {
+  uint64_t command_id;
+  uint64_t recording_id;
+  uint64_t snapshot_id;
+  uint64_t reset_gpus; /* One bit for each entry of previous_peak_bytes that is set. */
+  uint64_t previous_peak_bytes[VS_MAX_GPUS];
+  bool ok;
+  bool cache_emptied;
+  char text[VS_MAX_NOTE_BYTES + 1]; /* The error, or a note. */
+} vs_message_answer;
+
+/* Room for any payload. */
+typedef union {
+  vs_lane lane;
+  vs_message_script_site script_site;
+  vs_message_module module;
+  vs_message_native_site native_site;
+  vs_message_stack stack;
+  vs_message_opened opened;
+  vs_message_cut cut;
+  vs_message_snapshot snapshot;
+  vs_message_mark mark;
+  vs_message_counters counters;
+  vs_message_answer answer;
+  uint64_t flush;
+  vs_message_layout_begin layout_begin;
+  vs_segment segment;
+  vs_block block;
+} vs_message;
+
+#endif

@@ -1,0 +1,174 @@
+/* vramscope: a caching allocator for CUDA, and control of this process's memory recording.
+ *
+ * Every function may be called from any thread. Those that return int return VS_OK or a negative
+ * VS_ERR_ code, and vs_last_error() then says what went wrong. */
+#ifndef VRAMSCOPE_H
+#define VRAMSCOPE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define VS_VERSION "0.1.0"
+#define VS_API __attribute__((visibility("default")))
+
+/* ---- Errors ---- */
+
+enum {
+  VS_OK = 0,
+  VS_ERR_INVALID = -1,       /* A bad argument, such as a pointer that is not ours. */
+  VS_ERR_OUT_OF_MEMORY = -2, /* The GPU is full. */
+  VS_ERR_HOST_MEMORY = -3,
+  VS_ERR_DRIVER = -4, /* libcuda.so.1 is missing, or a call to it failed. */
+  VS_ERR_NOT_FOUND = -5,
+  VS_ERR_UNSUPPORTED = -6,
+  VS_ERR_UNAVAILABLE = -7,
+  VS_ERR_TIMEOUT = -8,
+  VS_ERR_IO = -9,
+  VS_ERR_CORRUPT = -10,
+};
+
+/* Describes this thread's latest failure. The text is valid until its next one. */
+VS_API const char *vs_last_error(void);
+
+/* ---- The allocator ---- */
+
+/* A CUstream or cudaStream_t. NULL is the default stream. */
+typedef struct CUstream_st *vs_stream;
+
+/* Allocates on the GPU with this CUDA ordinal. A size of 0 gives NULL.
+ *
+ * Freed blocks are reused on the same stream with no synchronization, so finish any work that other
+ * streams do on a block before freeing it. The first allocation on a GPU chooses its context: the
+ * current one if that is on the GPU, else the GPU's primary context. */
+VS_API int vs_malloc(void **pointer, size_t size_bytes, int gpu, vs_stream stream);
+
+/* Returns a block to the cache. NULL is ignored. A pointer that is not a live allocation is
+ * VS_ERR_INVALID, and changes nothing. */
+VS_API int vs_free(void *pointer);
+
+/* The size of the live block that holds this address, which may point anywhere inside it. */
+VS_API int vs_block_size(const void *pointer, size_t *size_bytes);
+
+/* Gives every wholly unused segment back to the driver. */
+VS_API int vs_empty_cache(void);
+
+typedef enum { VS_BLOCK_FREE, VS_BLOCK_ALLOCATED, VS_BLOCK_PENDING_FREE } vs_block_state;
+
+typedef struct {
+  uint64_t address;
+  uint64_t size_bytes;
+  uint64_t requested_bytes;
+  vs_block_state state;
+} vs_block;
+
+/* Memory held from the driver. Its blocks fill it, in address order. */
+typedef struct {
+  uint64_t address;
+  uint64_t size_bytes;
+  uint64_t stream;
+  uint64_t pool[2]; /* A private pool's id, or zeros. */
+  size_t first_block;
+  size_t block_count;
+  int gpu;
+  bool small;
+  bool expandable;
+} vs_segment;
+
+/* A snapshot of the allocator. Segments are ordered by GPU, then address. */
+typedef struct {
+  vs_segment *segments;
+  size_t segment_count;
+  vs_block *blocks;
+  size_t block_count;
+} vs_layout;
+
+/* Copies out the allocator's segments and blocks. Release them with vs_layout_free(). */
+VS_API int vs_get_layout(vs_layout *layout);
+VS_API void vs_layout_free(vs_layout *layout);
+
+/* ---- Counters ----
+ * These are the allocator's above, or PyTorch's in a process where that is being observed. */
+
+typedef struct {
+  uint64_t allocated_bytes; /* Block sizes, until the free is requested. */
+  uint64_t requested_bytes; /* What callers asked for, until the free completes. */
+  uint64_t active_bytes;    /* Block sizes, until the free completes. */
+  uint64_t reserved_bytes;  /* Held from the driver. */
+  uint64_t peak_allocated_bytes;
+  uint64_t peak_requested_bytes;
+  uint64_t peak_reserved_bytes;
+  uint64_t lifetime_peak_allocated_bytes; /* No reset lowers it. */
+  uint64_t allocations;
+  uint64_t retries; /* Times that the cache was freed to make room. */
+  uint64_t ooms;
+  uint64_t unused[21]; /* Room for later counters. */
+} vs_stats;
+
+VS_API int vs_get_stats(int gpu, vs_stats *stats);
+
+/* Sets the GPU's peaks to its current use, in constant time. It frees nothing. The old peak of
+ * allocated bytes goes to previous_peak_bytes, which may be NULL. */
+VS_API int vs_reset_peak(int gpu, uint64_t *previous_peak_bytes);
+
+enum { VS_FORMAT_BYTES_SIZE = 16 };
+
+/* Writes "512 B" or "1.50 GiB" to text, and returns text. */
+VS_API char *vs_format_bytes(uint64_t bytes, char text[VS_FORMAT_BYTES_SIZE]);
+
+/* ---- Recording ----
+ * Histories go to the aggregator at VRAMSCOPE_SERVER, which `vramscope run` sets. If it is not set,
+ * nothing is sent until one of these is called, and then the address is 127.0.0.1:7410. */
+
+typedef enum { VS_ENABLED_NONE = 1, VS_ENABLED_STATE, VS_ENABLED_ALL } vs_enabled;
+typedef enum { VS_CONTEXT_NONE = 1, VS_CONTEXT_STATE, VS_CONTEXT_ALLOC, VS_CONTEXT_ALL } vs_context;
+typedef enum { VS_STACKS_PYTHON = 1, VS_STACKS_ALL } vs_stacks;
+
+/* The first four are the options of torch.cuda.memory._record_memory_history. */
+typedef struct {
+  vs_enabled enabled;
+  vs_context context;
+  vs_stacks stacks;
+  uint32_t max_entries; /* The newest events to keep for each GPU: 1,000 to 10,000,000, or 0: all. */
+  uint64_t duration_ms; /* Stop after this long. 0 is never. */
+  bool keep_cache;
+  bool keep_peak;
+} vs_options;
+
+#define VS_OPTIONS_DEFAULT                                                                         \
+  { VS_ENABLED_ALL, VS_CONTEXT_ALL, VS_STACKS_PYTHON, 100000, 0, false, false }
+
+/* The id of a recording or a snapshot, as the command line takes it. Empty if there is none. */
+typedef struct {
+  char text[17];
+} vs_id;
+
+/* Empties the cache, resets the peaks, stores the live blocks as a baseline, then records. An open
+ * recording is closed first. Before the first allocation it only arms the recorder. options may be
+ * NULL for the defaults, and any vs_id pointer may be NULL. */
+VS_API int vs_start(const vs_options *options, vs_id *recording);
+
+/* Stores a final snapshot and closes the recording, if there is one. */
+VS_API int vs_stop(vs_id *snapshot);
+
+/* Stores the segments and blocks, with the trace so far, recording or not. */
+VS_API int vs_snapshot(vs_id *snapshot);
+
+/* Annotations for the timeline. They cost one load unless the process is recording. Names are cut
+ * to 255 bytes, and an end closes the latest open range of its name. */
+VS_API void vs_step(void);
+VS_API void vs_range_begin(const char *name);
+VS_API void vs_range_end(const char *name);
+
+/* The calls above do not wait for the network. This waits until the aggregator has stored all that
+ * came before it. A program need not call it before it exits. */
+VS_API int vs_flush(uint32_t timeout_ms);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,14 @@
+"""Control this process's GPU memory recording.
+
+Histories go to the aggregator at VRAMSCOPE_SERVER, which `vramscope run` sets, or else to the one
+at 127.0.0.1:7410. Importing this package never imports PyTorch or initializes CUDA.
+"""
+
+import _vramscope_hook
+
+from ._api import Stats, flush, reset_peak, snapshot, start, stats, stop
+from ._library import Error
+
+__all__ = ["Error", "Stats", "flush", "reset_peak", "snapshot", "start", "stats", "stop"]
+
+_vramscope_hook.observe_if_imported()

@@ -1,0 +1,137 @@
+"""Finds or builds the adapter for this Python and this PyTorch. `vramscope build-adapter` runs it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from ._library import INCLUDE, LIBRARY, Error
+
+_SOURCES = Path(__file__).absolute().parent / "adapter"
+_PYTHONS = ((3, 10), (3, 14))
+_BUILD_TIMEOUT_S = 300
+
+
+def _torch_folder() -> Path:
+    import torch
+
+    return Path(torch.__file__).parent
+
+
+def cuda_include_folder() -> Path:
+    """CUDA's headers come with pip's wheels, with conda's packages, or with a toolkit."""
+    packages = _torch_folder().parent
+    candidates = [
+        *packages.glob("nvidia/cu*/include"),
+        *Path(sys.base_prefix).glob("targets/*/include"),
+        packages / "triton/backends/nvidia/include",
+        *(Path(os.environ[name], "include") for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ),
+        Path("/usr/local/cuda/include"),
+        Path("/usr/include"),
+    ]
+    for folder in candidates:
+        if (folder / "cuda_runtime_api.h").exists() and (folder / "crt/host_defines.h").exists():
+            return folder
+    raise Error("the adapter needs CUDA's headers: set CUDA_HOME to a CUDA Toolkit")
+
+
+def torch_flags() -> list[str]:
+    """What a C++ file needs to include PyTorch's headers and link against it."""
+    import torch
+
+    # conda keeps the headers in its prefix, and not in the package.
+    includes = [_torch_folder() / "include", Path(sys.base_prefix, "include"), cuda_include_folder()]
+    return [
+        "-std=c++20",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *(f"-isystem{folder}" for folder in includes),
+        *(str(_torch_folder() / "lib" / name) for name in ("libc10_cuda.so", "libc10.so", "libtorch_cpu.so")),
+    ]
+
+
+def _file_name() -> str:
+    import torch
+
+    digest = hashlib.sha256()
+    for path in sorted([*_SOURCES.rglob("*.*"), *INCLUDE.glob("vramscope/*.h"), INCLUDE / "vramscope.h"]):
+        digest.update(path.read_bytes())
+    size = (_torch_folder() / "lib/libc10_cuda.so").stat().st_size
+    build = (sys.version, sysconfig.get_config_var("SOABI"), torch.version.git_version, size)
+    digest.update(repr(build).encode())
+    python = "{}.{}".format(*sys.version_info)
+    return f"adapter-torch{torch.__version__}-python{python}-{digest.hexdigest()[:16]}.so"
+
+
+def _cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("VRAMSCOPE_CACHE") or os.path.join(home, "vramscope")).absolute()
+
+
+def _run(variable: str, default: str, arguments: list[str]) -> None:
+    compiler = shlex.split(os.environ.get(variable) or default)
+    try:
+        done = subprocess.run(
+            [*compiler, "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", f"-I{INCLUDE}", f"-I{_SOURCES}", *arguments],
+            env={key: value for key, value in os.environ.items() if key != "LD_PRELOAD"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_BUILD_TIMEOUT_S,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Error(f"the adapter needs a working compiler: install g++, or set {variable} ({error})") from None
+    if done.returncode != 0:
+        lines = [line for line in done.stderr.splitlines() if "error" in line]
+        raise Error(f"the adapter does not compile here: {lines[0] if lines else done.stderr.strip()}")
+
+
+def _compile(target: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".build-") as work:
+        frames, built = f"{work}/frames.o", f"{work}/adapter.so"
+        python_headers = sysconfig.get_paths()["include"]
+        _run("CC", "cc", ["-c", f"{_SOURCES}/frames.c", f"-I{python_headers}", "-o", frames])
+        sources = sorted(str(path) for path in _SOURCES.glob("*.cpp"))
+        _run("CXX", "c++", ["-shared", *sources, frames, str(LIBRARY), *torch_flags(), "-o", built])
+        os.replace(built, target)
+
+
+def ensure_built() -> Path:
+    if not _PYTHONS[0] <= sys.version_info[:2] <= _PYTHONS[1] or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise Error("the adapter needs CPython 3.10 to 3.14, in a build that has the GIL")
+    target = _cache_folder() / _file_name()
+    if target.exists():
+        return target
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = target.with_suffix(".lock").open("w")
+    except OSError:
+        # A read-only home, as in many containers, costs a build for each process.
+        target = Path(tempfile.mkdtemp(prefix="vramscope-"), target.name)
+        lock = target.with_suffix(".lock").open("w")
+    with lock:
+        # One rank builds while the others wait. Where locks don't work, all build, and that is safe.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            _compile(target)
+    return target
+
+
+def main() -> None:
+    try:
+        import torch
+
+        if not torch.version.cuda:
+            raise Error("this PyTorch was built without CUDA")
+        print(ensure_built())
+    except (Error, ImportError, OSError) as error:
+        sys.exit(f"vramscope: cannot build the adapter for {sys.executable}: {error}")

@@ -1,0 +1,76 @@
+"""Makes PyTorch's allocator this process's source, at the moment that PyTorch initializes CUDA."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+
+from . import _adapter, _counters
+from ._library import Error, check, library
+
+_requested = False
+
+
+def _warn(text: str) -> None:
+    if sys.stderr is not None:
+        print(f"vramscope: {text}", file=sys.stderr)
+
+
+def _program_name() -> str:
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    if spec is not None and spec.name != "__main__":
+        return str(spec.name).replace(".__main__", "")
+    script = sys.argv[0] if sys.argv else ""
+    return os.path.basename(script) if script and not script.startswith("-") else "python"
+
+
+def _attach_adapter(program: bytes, gpu_count: int) -> None:
+    import torch
+
+    backend = torch.cuda.get_allocator_backend()
+    if backend != "native":
+        raise Error(f"PyTorch's allocator is '{backend}', and only 'native' can be observed")
+    check(ctypes.CDLL(str(_adapter.ensure_built())).vs_adapter_attach(program, gpu_count))
+
+
+def _attach() -> None:
+    """PyTorch would turn an exception here into a failure of the job."""
+    try:
+        import torch
+
+        library()
+        program = os.fsencode(_program_name())
+        gpu_count = torch._C._cuda_getDeviceCount()
+        try:
+            _attach_adapter(program, gpu_count)
+        except (Error, OSError) as error:
+            _counters.attach(program, gpu_count, str(error))
+            _warn(f"reporting counters only, with no events: {error}")
+        if "multiprocessing" in sys.modules:
+            # A forked worker runs these, and not atexit's.
+            from multiprocessing.util import Finalize
+
+            if sys.modules["multiprocessing"].parent_process() is not None:
+                Finalize(None, _finish, exitpriority=-1000)
+    except Exception as error:
+        _warn(f"the job runs on, unrecorded: {error}")
+
+
+def _finish() -> None:
+    if library.cache_info().currsize:
+        library().vs_source_finish()
+
+
+def when_cuda_starts() -> None:
+    """Attaching any earlier would record nothing, and we must never initialize CUDA ourselves."""
+    global _requested
+    import torch
+
+    if _requested or not torch.version.cuda:
+        return
+    _requested = True
+    # Registered early, so that it runs after the job's own handlers and before teardown.
+    atexit.register(_finish)
+    torch.cuda._lazy_call(_attach)

@@ -1,0 +1,52 @@
+"""The source of last resort: counters alone, through PyTorch's public API."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from ._library import ERR_UNSUPPORTED, SOURCE_COUNTERS, CountersFunction, Source, check, library
+
+_KEYS = {
+    "allocated_bytes": "allocated_bytes.all.current",
+    "requested_bytes": "requested_bytes.all.current",
+    "active_bytes": "active_bytes.all.current",
+    "reserved_bytes": "reserved_bytes.all.current",
+    "peak_allocated_bytes": "allocated_bytes.all.peak",
+    "peak_requested_bytes": "requested_bytes.all.peak",
+    "peak_reserved_bytes": "reserved_bytes.all.peak",
+    "allocations": "allocation.all.allocated",
+    "retries": "num_alloc_retries",
+    "ooms": "num_ooms",
+}
+
+# The library calls into a source for as long as the process lives.
+_attached: list[Source] = []
+
+
+def _read(gpu: int, out: Any, *, reset: bool) -> int:
+    import torch
+
+    try:
+        stats = torch.cuda.memory_stats(gpu)
+        if reset:
+            torch.cuda.reset_peak_memory_stats(gpu)
+    except Exception as error:
+        text = str(error).encode(errors="replace")
+        return int(library().vs_source_fail(ERR_UNSUPPORTED, text))
+    for name, key in _KEYS.items():
+        setattr(out.contents, name, stats.get(key, 0))
+    return 0
+
+
+def attach(program: bytes, gpu_count: int, reason: str) -> None:
+    source = Source(
+        kind=SOURCE_COUNTERS,
+        gpu_count=gpu_count,
+        program=program,
+        limitation=reason.encode(errors="replace"),
+        get_stats=CountersFunction(lambda gpu, out: _read(gpu, out, reset=False)),
+        reset_peak=CountersFunction(lambda gpu, out: _read(gpu, out, reset=True)),
+    )
+    _attached.append(source)
+    check(library().vs_source_attach(ctypes.byref(source)))

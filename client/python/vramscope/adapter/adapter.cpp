@@ -1,0 +1,167 @@
+// Makes PyTorch's own caching allocator a source. It is compiled against the job's PyTorch.
+#include <c10/cuda/CUDAAllocatorConfig.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include <vramscope/source.h>
+
+#include "frames.h"
+
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+using allocator::TraceEntry;
+
+vs_source source;
+
+// A snapshot raises one event on each GPU in turn, under that GPU's lock, but every one of them names
+// GPU 0. So each thread counts the ones that it has seen.
+thread_local int next_snapshot_gpu;
+thread_local bool is_our_snapshot;
+
+// No exception may reach the library's C frames.
+template <typename Body> int guarded(Body body) noexcept {
+  try {
+    return body();
+  } catch (const c10::Error &error) {
+    return vs_source_fail(VS_ERR_UNAVAILABLE, error.what_without_backtrace());
+  } catch (const std::exception &error) {
+    return vs_source_fail(VS_ERR_UNAVAILABLE, error.what());
+  }
+}
+
+static_assert(TraceEntry::ALLOC + 1 == VS_ACTION_ALLOC && TraceEntry::SNAPSHOT + 1 == VS_ACTION_SNAPSHOT &&
+                  TraceEntry::SEGMENT_UNMAP + 1 == VS_ACTION_SEGMENT_UNMAP &&
+                  TraceEntry::OOM + 1 == VS_ACTION_OOM,
+              "PyTorch's actions are ours, less one");
+
+template <typename Entry> void track(const Entry &entry) {
+  if (entry.action_ > TraceEntry::OOM) return;
+  vs_source_event event = {static_cast<vs_action>(entry.action_ + 1), entry.device_, entry.addr_,
+                           entry.size_, {reinterpret_cast<uintptr_t>(entry.stream_), {}}, 0};
+  if constexpr (requires { entry.mempool_; }) {
+    event.lane.pool[0] = entry.mempool_.first;
+    event.lane.pool[1] = entry.mempool_.second;
+  }
+#if defined(__x86_64__) && defined(C10_RDTSC)
+  event.ticks = entry.time_.approx_t_;
+#endif
+  if (event.action == VS_ACTION_SNAPSHOT) {
+    event.gpu = next_snapshot_gpu;
+    next_snapshot_gpu = (next_snapshot_gpu + 1) % source.gpu_count;
+    if (is_our_snapshot) return vs_source_cut(event.gpu, event.size_bytes);
+  }
+  vs_source_record(&event);
+}
+
+auto device_stats(int gpu) {
+  return allocator::getDeviceStats(static_cast<c10::DeviceIndex>(gpu));
+}
+
+int get_stats(int gpu, vs_stats *stats) {
+  return guarded([&] {
+    // Index 0 is the sum over both pools.
+    auto from = device_stats(gpu);
+    stats->allocated_bytes = from.allocated_bytes[0].current;
+    stats->requested_bytes = from.requested_bytes[0].current;
+    stats->active_bytes = from.active_bytes[0].current;
+    stats->reserved_bytes = from.reserved_bytes[0].current;
+    stats->peak_allocated_bytes = from.allocated_bytes[0].peak;
+    stats->peak_requested_bytes = from.requested_bytes[0].peak;
+    stats->peak_reserved_bytes = from.reserved_bytes[0].peak;
+    stats->allocations = from.allocation[0].allocated;
+    stats->retries = from.num_alloc_retries;
+    stats->ooms = from.num_ooms;
+    return VS_OK;
+  });
+}
+
+int reset_peak(int gpu, vs_stats *before) {
+  return guarded([&] {
+    int status = get_stats(gpu, before);
+    allocator::resetPeakStats(static_cast<c10::DeviceIndex>(gpu));
+    return status;
+  });
+}
+
+int empty_cache() {
+  return guarded([]() -> int {
+    int gpu = 0;
+    while (gpu < source.gpu_count && device_stats(gpu).reserved_bytes[0].current == 0) gpu++;
+    if (gpu == source.gpu_count) return VS_OK;
+    // This thread is new, and freeing with its default device would create a context on GPU 0.
+    c10::cuda::set_device(static_cast<c10::DeviceIndex>(gpu));
+    auto synchronizations = device_stats(gpu).num_sync_all_streams;
+    allocator::emptyCache();
+    if (device_stats(gpu).num_sync_all_streams != synchronizations) return VS_OK;
+    return vs_source_fail(VS_ERR_UNAVAILABLE, "a CUDA graph is being captured, or a memory pool is in use");
+  });
+}
+
+void get_policy(vs_policy *policy) {
+  guarded([&] {
+    size_t max_split = allocator::CUDAAllocatorConfig::max_split_size();
+    policy->max_split_bytes = max_split == std::numeric_limits<size_t>::max() ? 0 : max_split;
+    for (int i = 0; i < VS_POLICY_DIVISIONS; i++)
+      policy->round_divisions[i] = static_cast<uint32_t>(
+          allocator::CUDAAllocatorConfig::roundup_power2_divisions(size_t{1} << (20 + i)));
+    return VS_OK;
+  });
+}
+
+template <typename Segment> int add_segment(vs_layout *layout, const Segment &from) {
+  vs_segment segment = {};
+  segment.address = from.address;
+  segment.size_bytes = from.total_size;
+  segment.stream = reinterpret_cast<uintptr_t>(from.stream);
+  segment.pool[0] = from.owner_private_pool_id.first;
+  segment.pool[1] = from.owner_private_pool_id.second;
+  segment.gpu = static_cast<unsigned char>(from.device);
+  segment.small = !from.is_large;
+  segment.expandable = from.is_expandable;
+  int status = vs_layout_add_segment(layout, &segment);
+  uint64_t address = from.address;
+  for (auto part = from.blocks.begin(); status == VS_OK && part != from.blocks.end(); ++part) {
+    vs_block_state live = part->allocated ? VS_BLOCK_ALLOCATED : VS_BLOCK_PENDING_FREE;
+    vs_block block = {address, part->size, part->active ? part->requested_size : 0,
+                      part->active ? live : VS_BLOCK_FREE};
+    status = vs_layout_add_block(layout, &block);
+    address += part->size;
+  }
+  return status;
+}
+
+int get_layout(vs_layout *layout) {
+  next_snapshot_gpu = 0;
+  is_our_snapshot = true;
+  int status = guarded([&] {
+    auto segments = allocator::snapshot().segments;
+    std::sort(segments.begin(), segments.end(), [](const auto &a, const auto &b) {
+      return std::pair(a.device, a.address) < std::pair(b.device, b.address);
+    });
+    int added = VS_OK;
+    for (size_t i = 0; added == VS_OK && i < segments.size(); i++) added = add_segment(layout, segments[i]);
+    return added;
+  });
+  is_our_snapshot = false;
+  return status;
+}
+
+const vs_interpreter interpreter = {vs_python_fingerprint, vs_python_frames, vs_python_describe};
+
+} // namespace
+
+// Call it once, after PyTorch has initialized CUDA. There is no detaching: stopping is a flag.
+extern "C" VS_API int vs_adapter_attach(const char *program, int gpu_count) {
+  return guarded([&] {
+    source = {VS_SOURCE_ADAPTER, gpu_count,  strdup(program), nullptr,    &interpreter,
+              get_stats,         reset_peak, empty_cache,     get_policy, get_layout};
+    vs_python_prepare();
+    allocator::attachAllocatorTraceTracker([](const TraceEntry &entry) { track(entry); });
+    return vs_source_attach(&source);
+  });
+}

@@ -1,0 +1,158 @@
+/* A thread's own frames cannot change while it is in here, and they keep their code objects alive.
+ * So they can be read without the GIL, as long as nothing is counted, allocated or cached in them.
+ *
+ * A frame is known by the address of its instruction. Code is freed and its address reused, so every
+ * key also holds an epoch, which advances when a code object that we may have seen is freed. */
+#define Py_BUILD_CORE
+#include <Python.h>
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#elif PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+#else
+#include <frameobject.h>
+#endif
+
+#include <stdatomic.h>
+
+#include "base/hash.h"
+#include "frames.h"
+
+/* More than the recorder keeps, even with a shim between every two frames. */
+enum { MAX_WALKED_FRAMES = 4096, SEEN_WORDS = 4096 };
+
+/* ---- What differs between versions ---- */
+
+#if PY_VERSION_HEX >= 0x030B0000
+typedef _PyInterpreterFrame frame;
+#define CALLER(at) ((at)->previous)
+#define OFFSET(at) (_PyInterpreterFrame_LASTI(at) * 2)
+#define IS_INCOMPLETE(at) _PyFrame_IsIncomplete(at)
+#else
+typedef PyFrameObject frame;
+#define CALLER(at) ((at)->f_back)
+#define OFFSET(at) ((at)->f_lasti * 2)
+#define IS_INCOMPLETE(at) false
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define INNERMOST(thread) ((thread)->current_frame)
+#define INSTRUCTION(at) ((uintptr_t)(at)->instr_ptr)
+#define CODE(at) _PyFrame_GetCode(at)
+#elif PY_VERSION_HEX >= 0x030B0000
+#define INNERMOST(thread) ((thread)->cframe->current_frame)
+#define INSTRUCTION(at) ((uintptr_t)(at)->prev_instr)
+#define CODE(at) ((at)->f_code)
+#else
+#define INNERMOST(thread) ((thread)->frame)
+#define INSTRUCTION(at) vs_hash_word((uintptr_t)(at)->f_code, (uint64_t)(at)->f_lasti << 48)
+#define CODE(at) ((at)->f_code)
+#endif
+
+/* Each call of the C evaluator runs some frames, and leaves a struct on the C stack that anchors them
+ * among the native frames. From 3.12 that is a shim frame, which comes after them in the chain. */
+#if PY_VERSION_HEX >= 0x030C0000
+#if PY_VERSION_HEX >= 0x030E0000
+#define IS_SHIM(at) ((at)->owner >= FRAME_OWNED_BY_INTERPRETER)
+#else
+#define IS_SHIM(at) ((at)->owner == FRAME_OWNED_BY_CSTACK)
+#endif
+#define ENDS_EVALUATOR(at) IS_SHIM(at)
+#define FIRST_ANCHOR(thread) NULL
+#define ANCHOR(at, anchor) (at)
+#define NEXT_ANCHOR(anchor) NULL
+#else
+#define IS_SHIM(at) false
+#if PY_VERSION_HEX >= 0x030B0000
+#define ENDS_EVALUATOR(at) ((at)->is_entry)
+#else
+#define ENDS_EVALUATOR(at) true
+#endif
+#define FIRST_ANCHOR(thread) ((thread)->cframe)
+#define ANCHOR(at, anchor) (anchor)
+#define NEXT_ANCHOR(anchor) ((anchor) ? ((__typeof__(thread->cframe))(anchor))->previous : NULL)
+#endif
+
+/* ---- Noticing freed code ---- */
+
+static _Atomic uint64_t epoch;
+static destructor free_code;
+
+/* A bit for each hash of an address. Bits are never cleared, so a mistake only costs an epoch. */
+static _Atomic uint64_t seen[SEEN_WORDS];
+
+static _Atomic uint64_t *seen_word(const void *code, uint64_t *bit) {
+  uint64_t hash = vs_hash_word(0, (uintptr_t)code);
+  *bit = (uint64_t)1 << hash % 64;
+  return &seen[hash / 64 % SEEN_WORDS];
+}
+
+static void note_and_free_code(PyObject *code) {
+  uint64_t bit;
+  if (*seen_word(code, &bit) & bit) epoch++;
+  free_code(code);
+}
+
+/* Code watchers exist only from 3.12, and there are few of them. This works in every version. */
+void vs_python_prepare(void) {
+  free_code = PyCode_Type.tp_dealloc;
+  atomic_thread_fence(memory_order_release);
+  PyCode_Type.tp_dealloc = note_and_free_code;
+}
+
+/* ---- Walking ---- */
+
+uint64_t vs_python_fingerprint(void) {
+  PyThreadState *thread = PyGILState_GetThisThreadState();
+  frame *at = thread ? INNERMOST(thread) : NULL;
+  if (!at) return 0;
+  uint64_t hash = vs_hash_word(0, atomic_load_explicit(&epoch, memory_order_relaxed));
+  for (int left = MAX_WALKED_FRAMES; at && left > 0; at = CALLER(at), left--)
+    hash = vs_hash_word(hash, INSTRUCTION(at));
+  return hash ? hash : 1;
+}
+
+size_t vs_python_frames(vs_script_frame *frames, size_t room) {
+  PyThreadState *thread = PyGILState_GetThisThreadState();
+  if (!thread) return 0;
+  uint64_t seed = vs_hash_word(0, epoch);
+  const void *anchor = FIRST_ANCHOR(thread);
+  size_t count = 0;
+  size_t anchored = 0;
+  for (frame *at = INNERMOST(thread); at && count < room; at = CALLER(at)) {
+    if (!IS_SHIM(at)) {
+      uint64_t bit;
+      _Atomic uint64_t *word = seen_word(CODE(at), &bit);
+      if (!(*word & bit)) *word |= bit;
+      if (!IS_INCOMPLETE(at))
+        frames[count++] =
+            (vs_script_frame){vs_hash_word(seed, INSTRUCTION(at)), UINTPTR_MAX, CODE(at), OFFSET(at)};
+    }
+    if (!ENDS_EVALUATOR(at)) continue;
+    for (; anchored < count; anchored++) frames[anchored].anchor = (uintptr_t)ANCHOR(at, anchor);
+    anchor = NEXT_ANCHOR(anchor);
+  }
+  return count;
+}
+
+/* PyUnicode_AsUTF8 would allocate. */
+static void copy_text(PyObject *text, char out[VS_SCRIPT_TEXT_SIZE]) {
+  static const unsigned char leads[] = {0x00, 0xC0, 0xE0, 0xF0};
+  size_t size = 0;
+  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text) && size + 4 < VS_SCRIPT_TEXT_SIZE; i++) {
+    Py_UCS4 point = PyUnicode_READ_CHAR(text, i);
+    if (point == 0 || Py_UNICODE_IS_SURROGATE(point)) point = '?';
+    int more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+    out[size++] = (char)(leads[more] | point >> 6 * more);
+    while (more-- > 0) out[size++] = (char)(0x80 | (point >> 6 * more & 0x3F));
+  }
+  out[size] = '\0';
+}
+
+void vs_python_describe(const vs_script_frame *described, vs_script_site *site) {
+  PyCodeObject *code = (PyCodeObject *)described->code;
+  copy_text(code->co_filename, site->filename);
+  copy_text(code->co_name, site->name);
+  int line = PyCode_Addr2Line(code, described->offset);
+  site->line = line > 0 ? (uint32_t)line : 0;
+}

@@ -1,0 +1,22 @@
+/* Reads the calling thread's Python frames without the GIL. */
+#ifndef VS_ADAPTER_FRAMES_H
+#define VS_ADAPTER_FRAMES_H
+
+#include <vramscope/source.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Call it once, before the others. */
+void vs_python_prepare(void);
+
+/* The functions of a vs_interpreter. */
+uint64_t vs_python_fingerprint(void);
+size_t vs_python_frames(vs_script_frame *frames, size_t room);
+void vs_python_describe(const vs_script_frame *frame, vs_script_site *site);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,219 @@
+#include "client/recorder/recorder.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "client/recorder/stacks.h"
+
+/* The uploader polls, and is also woken each time that this many slots have been written. */
+enum { WAKE_SLOTS = VS_EVENT_RING_BYTES / sizeof(vs_slot) / 32 };
+
+/* After one drop a GPU drops everything until a cut, so a history has gaps but no stray holes. */
+typedef enum { IDLE, RECORDING, DROPPING } gpu_mode;
+
+/* Read without the lock, so that an idle recorder costs one load. A GPU's first event comes after
+ * its cut, under the same allocator lock, and that lock makes the store visible. */
+static atomic_bool is_open;
+
+static struct {
+  pthread_mutex_t lock; /* Covers the rest. */
+  vs_channel *channel;
+  const vs_source *source;
+  vs_ring ring;
+  uint64_t wake_position;
+  vs_lane lane;
+  uint32_t actions_with_stacks; /* One bit for each vs_action. */
+  bool native_frames;
+  bool expects_cuts;
+  vs_message_cut cut;
+  uint64_t cut_gpus;
+  uint8_t modes[VS_MAX_GPUS];
+} recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void lock(void) {
+  pthread_mutex_lock(&recorder.lock);
+}
+
+static void unlock(void) {
+  pthread_mutex_unlock(&recorder.lock);
+}
+
+void vs_recorder_connect(vs_channel *channel, const vs_source *source) {
+  lock();
+  recorder.channel = channel;
+  recorder.source = source;
+  recorder.ring = VS_CHANNEL_RING(channel, event);
+  unlock();
+}
+
+void vs_recorder_abandon(void) {
+  is_open = false;
+}
+
+static void wake_uploader_if_due(void) {
+  if (recorder.ring.position < recorder.wake_position) return;
+  recorder.wake_position = recorder.ring.position + WAKE_SLOTS;
+  vs_bell_ring(&recorder.channel->uploader_bell);
+}
+
+static bool append(const vs_source_event *event) {
+  vs_ring *ring = &recorder.ring;
+  vs_slot slot = {.kind = (uint8_t)event->action,
+                  .gpu = (uint8_t)event->gpu,
+                  .ticks = event->ticks ? event->ticks : vs_ticks(),
+                  .address = event->address,
+                  .size_bytes = event->size_bytes};
+  if (recorder.actions_with_stacks >> event->action & 1 &&
+      !vs_stacks_current(ring, recorder.source->interpreter, recorder.native_frames, &slot.stack))
+    return false;
+  if (memcmp(&event->lane, &recorder.lane, sizeof recorder.lane) != 0) {
+    if (!vs_ring_push(ring, VS_MESSAGE_LANE, &event->lane, sizeof event->lane, VS_RING_RESERVE_BYTES))
+      return false;
+    recorder.lane = event->lane;
+  }
+  if (!vs_ring_push_event(ring, slot, VS_RING_RESERVE_BYTES)) return false;
+  wake_uploader_if_due();
+  return true;
+}
+
+static void record(const vs_source_event *event) {
+  uint8_t *mode = &recorder.modes[event->gpu];
+  if (*mode == RECORDING && !append(event)) {
+    *mode = DROPPING;
+    vs_bell_ring(&recorder.channel->job_bell);
+  }
+  if (*mode == DROPPING) recorder.channel->dropped_events[event->gpu]++;
+}
+
+void vs_source_record(const vs_source_event *event) {
+  if (!atomic_load_explicit(&is_open, memory_order_relaxed) || (unsigned)event->gpu >= VS_MAX_GPUS)
+    return;
+  lock();
+  record(event);
+  unlock();
+}
+
+/* Marks may fill only half of the ring, so they never cost an event its place. */
+static void mark(vs_mark_kind kind, const char *name) {
+  if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
+  vs_message_mark message = {vs_ticks(), kind};
+  vs_text_copy(message.name, sizeof message.name, name ? name : "");
+  size_t size_bytes = offsetof(vs_message_mark, name) + strlen(message.name) + 1;
+  lock();
+  if (vs_ring_push(&recorder.ring, VS_MESSAGE_MARK, &message, size_bytes, VS_EVENT_RING_BYTES / 2))
+    wake_uploader_if_due();
+  unlock();
+}
+
+void vs_step(void) {
+  mark(VS_MARK_STEP, NULL);
+}
+
+void vs_range_begin(const char *name) {
+  mark(VS_MARK_BEGIN, name);
+}
+
+void vs_range_end(const char *name) {
+  mark(VS_MARK_END, name);
+}
+
+static bool send_cut(vs_message_cut cut, int gpu) {
+  cut.gpu = (uint32_t)gpu;
+  cut.ticks = vs_ticks();
+  cut.dropped_events = recorder.channel->dropped_events[gpu];
+  return vs_ring_push(&recorder.ring, VS_MESSAGE_CUT, &cut, sizeof cut, 0);
+}
+
+static void cut_gpu(int gpu, uint64_t active_bytes) {
+  bool records_after = recorder.cut.records_after && is_open;
+  /* PyTorch's own trace has an entry for each snapshot within it, and so has ours. */
+  if (records_after && recorder.modes[gpu] == RECORDING)
+    record(&(vs_source_event){VS_ACTION_SNAPSHOT, gpu, .size_bytes = active_bytes});
+  if (!send_cut(recorder.cut, gpu)) return;
+  recorder.cut_gpus |= (uint64_t)1 << gpu;
+  recorder.modes[gpu] = records_after ? RECORDING : IDLE;
+}
+
+void vs_source_cut(int gpu, uint64_t active_bytes) {
+  lock();
+  if (recorder.expects_cuts && (unsigned)gpu < VS_MAX_GPUS) cut_gpu(gpu, active_bytes);
+  unlock();
+}
+
+void vs_recorder_expect_cuts(const vs_message_cut *cut) {
+  lock();
+  recorder.cut = *cut;
+  recorder.cut_gpus = 0;
+  recorder.expects_cuts = true;
+  unlock();
+}
+
+uint64_t vs_recorder_finish_cuts(void) {
+  lock();
+  recorder.expects_cuts = false;
+  uint64_t gpus = recorder.cut_gpus;
+  unlock();
+  return gpus;
+}
+
+bool vs_recorder_send(vs_message_kind kind, const void *payload, size_t size_bytes, bool essential) {
+  lock();
+  bool sent = vs_ring_push(&recorder.ring, (int)kind, payload, size_bytes,
+                           essential ? 0 : VS_RING_RESERVE_BYTES);
+  unlock();
+  return sent;
+}
+
+bool vs_recorder_has_room(void) {
+  lock();
+  bool has_room = vs_ring_has_room(&recorder.ring, recorder.ring.capacity / 2);
+  unlock();
+  return has_room;
+}
+
+static uint32_t actions_with_stacks(const vs_options *options) {
+  if (options->context == VS_CONTEXT_NONE) return 0;
+  uint32_t actions = 1U << VS_ACTION_ALLOC | 1U << VS_ACTION_SEGMENT_ALLOC |
+                     1U << VS_ACTION_SEGMENT_MAP | 1U << VS_ACTION_OOM;
+  if (options->context == VS_CONTEXT_ALL && options->enabled == VS_ENABLED_ALL)
+    actions |= 1U << VS_ACTION_FREE_REQUESTED | 1U << VS_ACTION_FREE_COMPLETED |
+               1U << VS_ACTION_SEGMENT_FREE | 1U << VS_ACTION_SEGMENT_UNMAP;
+  return actions;
+}
+
+void vs_recorder_open(uint64_t recording_id, const vs_options *options, bool native_frames) {
+  vs_message_opened opened = {recording_id, vs_ticks(), *options};
+  lock();
+  vs_ring_push(&recorder.ring, VS_MESSAGE_OPENED, &opened, sizeof opened, 0);
+  recorder.actions_with_stacks = actions_with_stacks(options);
+  recorder.native_frames = native_frames;
+  is_open = true;
+  unlock();
+}
+
+void vs_recorder_close(void) {
+  lock();
+  if (is_open) {
+    for (int gpu = 0; gpu < VS_MAX_GPUS; gpu++)
+      if (recorder.modes[gpu] != IDLE) send_cut((vs_message_cut){0}, gpu);
+    vs_ring_push(&recorder.ring, VS_MESSAGE_CLOSED, NULL, 0, 0);
+    memset(recorder.modes, IDLE, sizeof recorder.modes);
+    is_open = false;
+  }
+  unlock();
+}
+
+bool vs_recorder_needs_baseline(void) {
+  lock();
+  bool needed = memchr(recorder.modes, DROPPING, sizeof recorder.modes);
+  unlock();
+  return needed;
+}
+
+void vs_recorder_demand_baseline(void) {
+  lock();
+  for (int gpu = 0; gpu < VS_MAX_GPUS; gpu++)
+    if (recorder.modes[gpu] == RECORDING) recorder.modes[gpu] = DROPPING;
+  unlock();
+}

@@ -1,0 +1,166 @@
+/* Stacks form a tree: a node is a site and its caller's node. Sites are identified by a 64-bit hash
+ * of their content, and so stay right when code is freed and its address is reused. Two caches,
+ * which may be emptied at any time, keep that work off the hot path: one from a whole stack's hash
+ * to its node, and one from a frame's key to its site. */
+#include "client/recorder/stacks.h"
+
+#include <stddef.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/map.h"
+#include "base/stack_ids.h"
+#include "client/recorder/unwind.h"
+
+/* A function below returns an id, or one of these. */
+enum { RING_FULL = -1, TABLE_FULL = -2 };
+
+/* Seeds that keep the kinds of key apart. */
+enum { SCRIPT = 1, NATIVE };
+
+static vs_map sites, nodes, modules;
+static vs_map stack_cache, frame_cache;
+
+/* Too large for the stack of a job's thread. The extra frame shows that there were too many. */
+static vs_native_frame native_frames[VS_MAX_STACK_DEPTH + 1];
+static vs_script_frame script_frames[VS_MAX_STACK_DEPTH + 1];
+static vs_script_site described;
+static vs_message message;
+
+static void remember(vs_map *cache, uint64_t key, int id) {
+  if (id <= 0) return;
+  if (cache->count == VS_MAX_CACHED_KEYS) vs_map_free(cache);
+  vs_map_put(cache, key, (uintptr_t)id);
+}
+
+/* Sends `message`, which starts with the id, and enters the id in the table. */
+static int define(vs_ring *ring, vs_map *table, size_t limit, uint64_t key, vs_message_kind kind,
+                  size_t size_bytes) {
+  uint32_t id = (uint32_t)table->count + (table == &nodes ? VS_FIRST_STACK : 1);
+  if (id >= limit || vs_map_make_room(table) < 0) return TABLE_FULL;
+  memcpy(&message, &id, sizeof id);
+  if (!vs_ring_push(ring, (int)kind, &message, size_bytes, VS_RING_RESERVE_BYTES)) return RING_FULL;
+  vs_map_put(table, key, id);
+  return (int)id;
+}
+
+static int named_site(vs_ring *ring, const char *filename, const char *name, uint32_t line) {
+  uint64_t key = vs_hash_text(vs_hash_text(vs_hash_word(SCRIPT, line), filename), name);
+  int site = (int)vs_map_get(&sites, key);
+  if (site) return site;
+  message.script_site.line = line;
+  char *end = stpcpy(stpcpy(message.script_site.texts, filename) + 1, name) + 1;
+  return define(ring, &sites, VS_MAX_SITES, key, VS_MESSAGE_SCRIPT_SITE,
+                (size_t)(end - (char *)&message));
+}
+
+static int script_site(vs_ring *ring, const vs_interpreter *interpreter,
+                       const vs_script_frame *frame) {
+  int site = (int)vs_map_get(&frame_cache, frame->key);
+  if (site) return site;
+  interpreter->describe(frame, &described);
+  site = named_site(ring, described.filename, described.name, described.line);
+  remember(&frame_cache, frame->key, site);
+  return site;
+}
+
+static int module_id(vs_ring *ring, const char *name) {
+  uint64_t key = vs_hash_text(NATIVE, name);
+  int id = (int)vs_map_get(&modules, key);
+  if (id) return id;
+  /* The uploader has another working folder, and may outlive this process's /proc entry. */
+  char *path = message.module.path;
+  size_t room = sizeof message.module.path - 1;
+  size_t length = 0;
+  if (!*name) {
+    ssize_t linked = readlink("/proc/self/exe", path, room);
+    length = linked > 0 ? (size_t)linked : 0;
+  } else if (*name != '/' && getcwd(path, room)) {
+    length = strlen(path);
+    path[length++] = '/';
+  }
+  size_t name_length = strnlen(name, room - length);
+  memcpy(path + length, name, name_length);
+  path[length + name_length] = '\0';
+  return define(ring, &modules, VS_MAX_MODULES, key, VS_MESSAGE_MODULE,
+                offsetof(vs_message_module, path) + length + name_length + 1);
+}
+
+static int native_site(vs_ring *ring, uintptr_t address) {
+  uint64_t frame_key = vs_hash_word(NATIVE, address);
+  int site = (int)vs_map_get(&frame_cache, frame_key);
+  if (site) return site;
+  vs_module module;
+  bool known = vs_unwind_find_module(address, &module);
+  int id = known ? module_id(ring, module.path) : 0;
+  if (id < 0) return id;
+  uint64_t file_address = known ? address - module.bias : 0;
+  uint64_t key = vs_hash_word(vs_hash_word(NATIVE, (uint64_t)id), file_address);
+  if (!(site = (int)vs_map_get(&sites, key))) {
+    message.native_site = (vs_message_native_site){.module = (uint32_t)id, .address = file_address};
+    site = define(ring, &sites, VS_MAX_SITES, key, VS_MESSAGE_NATIVE_SITE, sizeof message.native_site);
+  }
+  remember(&frame_cache, frame_key, site);
+  return site;
+}
+
+static int node(vs_ring *ring, int parent, int site) {
+  if (site < 0) return site;
+  uint64_t key = (uint64_t)parent << 32 | (uint32_t)site;
+  int id = (int)vs_map_get(&nodes, key);
+  if (id) return id;
+  message.stack = (vs_message_stack){.parent = (uint32_t)parent, .site = (uint32_t)site};
+  return define(ring, &nodes, VS_MAX_STACKS, key, VS_MESSAGE_STACK, sizeof message.stack);
+}
+
+static bool same_module(uintptr_t address, uintptr_t other) {
+  vs_module module;
+  return vs_unwind_find_module(other, &module) && address >= module.begin && address < module.end;
+}
+
+/* The innermost frames are the recorder's and the adapter's, which are of no interest. */
+static size_t count_own_frames(const vs_interpreter *interpreter, size_t count) {
+  size_t own = 0;
+  for (; own < count; own++) {
+    uintptr_t address = native_frames[own].address;
+    if (!same_module(address, (uintptr_t)vs_stacks_current) &&
+        !(interpreter && same_module(address, (uintptr_t)interpreter->frames)))
+      break;
+  }
+  return own;
+}
+
+/* Descends the tree from the outermost frame. An interpreter frame comes just inside the native
+ * frame that runs it, which is the one whose memory holds its anchor. */
+static int intern(vs_ring *ring, const vs_interpreter *interpreter, size_t natives) {
+  size_t scripts = interpreter ? interpreter->frames(script_frames, VS_MAX_STACK_DEPTH + 1) : 0;
+  size_t own = count_own_frames(interpreter, natives);
+  int stack = VS_STACK_NONE;
+  if (scripts > VS_MAX_STACK_DEPTH || natives > VS_MAX_STACK_DEPTH)
+    stack = node(ring, stack, named_site(ring, "??", "(outer frames left out)", 0));
+  scripts -= scripts > VS_MAX_STACK_DEPTH;
+  natives -= natives > VS_MAX_STACK_DEPTH;
+  while (stack >= 0 && (scripts > 0 || natives > own)) {
+    bool script_is_outer =
+        scripts > 0 &&
+        (natives <= own || script_frames[scripts - 1].anchor >= native_frames[natives - 1].top);
+    stack = node(ring, stack,
+                 script_is_outer ? script_site(ring, interpreter, &script_frames[--scripts])
+                                 : native_site(ring, native_frames[--natives].address));
+  }
+  return stack == TABLE_FULL ? VS_STACK_TABLE_FULL : stack;
+}
+
+bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native,
+                       uint32_t *stack) {
+  uint64_t key = interpreter ? interpreter->fingerprint() : 0;
+  size_t natives = native ? vs_unwind(native_frames, VS_MAX_STACK_DEPTH + 1) : 0;
+  for (size_t i = 0; i < natives; i++) key = vs_hash_word(key, native_frames[i].address);
+  int id = key ? (int)vs_map_get(&stack_cache, key) : VS_STACK_NONE;
+  if (key && !id) {
+    id = intern(ring, interpreter, natives);
+    remember(&stack_cache, key, id);
+  }
+  *stack = (uint32_t)id;
+  return id >= 0;
+}

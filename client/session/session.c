@@ -1,0 +1,168 @@
+/* The public functions that act on the session, and its beginning and end. */
+#include "client/session/session.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "base/numbers.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "client/recorder/recorder.h"
+
+static vs_session session = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* In the child of a process that had attached. Its CUDA state is unusable, and so is the lock. */
+static atomic_bool forked;
+
+static void after_fork_in_child(void) {
+  forked = true;
+  vs_recorder_abandon();
+}
+
+static int enter(void) {
+  if (forked) return vs_fail(VS_ERR_UNSUPPORTED, "this process was forked after CUDA was in use");
+  pthread_mutex_lock(&session.lock);
+  if (!session.finished) return VS_OK;
+  pthread_mutex_unlock(&session.lock);
+  return vs_fail(VS_ERR_UNAVAILABLE, "this process is exiting");
+}
+
+static int leave(int status) {
+  pthread_mutex_unlock(&session.lock);
+  return status;
+}
+
+int vs_source_fail(int code, const char *message) {
+  return vs_fail(code, "%s", message);
+}
+
+/* Starts what the environment, or an earlier vs_start, asks for. */
+static int begin_telemetry(void) {
+  vs_options options = session.armed_options;
+  if (!session.armed_id && vs_options_from_environment(&options) < 0) {
+    vs_log("not recording: %s", vs_last_error());
+    options.enabled = VS_ENABLED_NONE;
+  }
+  bool records = options.enabled != VS_ENABLED_NONE;
+  if (!records && !vs_env("VRAMSCOPE_SERVER")) return VS_OK;
+  VS_TRY(vs_control_connect(&session));
+  /* A source of counters alone has given its own warning. */
+  if (!records || session.source->kind == VS_SOURCE_COUNTERS) return VS_OK;
+  return vs_command_start_at_attach(&session, session.armed_id ? session.armed_id : vs_random(),
+                                    &options);
+}
+
+int vs_source_attach(const vs_source *source) {
+  VS_TRY(enter());
+  if (session.source)
+    return leave(vs_fail(VS_ERR_UNSUPPORTED, "another allocator is already being observed"));
+  session.source = source;
+  session.gpu_count = VS_MIN(source->gpu_count, VS_MAX_GPUS);
+  pthread_atfork(NULL, NULL, after_fork_in_child);
+  atexit(vs_source_finish);
+  if (begin_telemetry() < 0) vs_log("the job runs on, unrecorded: %s", vs_last_error());
+  return leave(VS_OK);
+}
+
+void vs_source_finish(void) {
+  static atomic_flag called = ATOMIC_FLAG_INIT;
+  if (forked || atomic_flag_test_and_set(&called)) return;
+  /* Another thread of the job may hold the allocator's lock for ever, so every wait is bounded. */
+  int64_t deadline_ms = vs_now_ms() + VS_EXIT_TIMEOUT_MS;
+  if (!vs_control_finish(deadline_ms)) return;
+  vs_recorder_close();
+  vs_cache_wait_until_idle(deadline_ms);
+}
+
+static int check_gpu(int gpu) {
+  if (gpu >= 0 && gpu < (session.source ? session.gpu_count : VS_MAX_GPUS)) return VS_OK;
+  return vs_fail(VS_ERR_INVALID, "there is no GPU %d", gpu);
+}
+
+int vs_get_stats(int gpu, vs_stats *stats) {
+  if (!stats) return vs_fail(VS_ERR_INVALID, "vs_get_stats needs a place for the counters");
+  *stats = (vs_stats){0};
+  VS_TRY(enter());
+  int status = check_gpu(gpu);
+  if (status == VS_OK && session.source) status = vs_counters_read(&session, gpu, stats);
+  return leave(status);
+}
+
+int vs_reset_peak(int gpu, uint64_t *previous_peak_bytes) {
+  vs_stats before = {0};
+  VS_TRY(enter());
+  int status = check_gpu(gpu);
+  if (status == VS_OK && session.source) status = vs_counters_reset_peak(&session, gpu, &before);
+  if (previous_peak_bytes) *previous_peak_bytes = before.peak_allocated_bytes;
+  return leave(status);
+}
+
+/* Before there is a source, a start is remembered and a stop forgets it. */
+static int arm(const vs_message_command *command, vs_message_answer *answer) {
+  if (command->verb == VS_VERB_SNAPSHOT)
+    return vs_fail(VS_ERR_UNAVAILABLE, "there is nothing to snapshot: CUDA has not been used yet");
+  bool starts = command->verb == VS_VERB_START && command->options.enabled != VS_ENABLED_NONE;
+  session.armed_id = vs_random();
+  session.armed_options = starts ? command->options : (vs_options){.enabled = VS_ENABLED_NONE};
+  answer->recording_id = starts ? session.armed_id : 0;
+  return VS_OK;
+}
+
+static int run_locked(const vs_message_command *command, vs_message_answer *answer) {
+  if (!session.source) return arm(command, answer);
+  if (!session.channel && command->verb == VS_VERB_STOP) return VS_OK;
+  if (!session.channel) VS_TRY(vs_control_connect(&session));
+  int status = vs_command_run(&session, command, answer);
+  vs_command_send_now(&session);
+  /* A duration may have been set. */
+  vs_bell_ring(&session.channel->job_bell);
+  return status;
+}
+
+static int run(const vs_message_command *command, vs_id *id) {
+  vs_message_answer answer = {0};
+  int status = enter();
+  if (status == VS_OK) status = leave(run_locked(command, &answer));
+  if (id) *id = vs_id_of(command->verb == VS_VERB_START ? answer.recording_id : answer.snapshot_id);
+  return status;
+}
+
+int vs_start(const vs_options *options, vs_id *recording) {
+  vs_message_command command = {.verb = VS_VERB_START, .options = VS_OPTIONS_DEFAULT};
+  if (options) command.options = *options;
+  VS_TRY(vs_options_check(&command.options));
+  return run(&command, recording);
+}
+
+int vs_stop(vs_id *snapshot) {
+  return run(&(vs_message_command){.verb = VS_VERB_STOP}, snapshot);
+}
+
+int vs_snapshot(vs_id *snapshot) {
+  return run(&(vs_message_command){.verb = VS_VERB_SNAPSHOT}, snapshot);
+}
+
+int vs_flush(uint32_t timeout_ms) {
+  int64_t deadline_ms = vs_now_ms() + timeout_ms;
+  VS_TRY(enter());
+  vs_channel *channel = session.channel;
+  if (!channel) return leave(VS_OK);
+  uint64_t flush = ++session.flushes;
+  vs_counters_send(&session, false);
+  leave(VS_OK);
+  for (bool sent = false; channel->flushed < flush; vs_sleep_ms(1)) {
+    if (!sent) {
+      sent = vs_recorder_send(VS_MESSAGE_SEND, &flush, sizeof flush, false);
+      vs_bell_ring(&channel->uploader_bell);
+    }
+    if (vs_now_ms() < deadline_ms) continue;
+    const char *server = vs_env("VRAMSCOPE_SERVER");
+    return vs_fail(VS_ERR_TIMEOUT,
+                   "the aggregator at %s has not stored this process's history yet; is `vramscope "
+                   "serve` running there?",
+                   server ? server : VS_DEFAULT_SERVER);
+  }
+  return VS_OK;
+}

@@ -1,0 +1,294 @@
+#include "client/uploader/drain.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "client/uploader/encoder.h"
+#include "client/uploader/status.h"
+#include "client/uploader/tracks.h"
+#include "history/segments.h"
+
+enum { RELEASE_SLOTS = 4096, LAYOUT_POLL_MS = 20 };
+
+static atomic_bool job_ended;
+
+typedef struct {
+  vs_channel *channel;
+  vs_ring events;
+  vs_ring layouts;
+  vs_draft *draft;
+  int64_t seal_at_ms;
+  bool exited;
+
+  double us_per_tick;
+  int64_t latest_us;
+  vs_lane lane;
+  vs_tracks tracks;
+  vs_message_counters counters[VS_MAX_GPUS];
+  uint64_t counted_gpus;
+  vs_arena module_arena;
+  const char *module_paths[VS_MAX_MODULES];
+} drain;
+
+void vs_drain_job_ended(vs_channel *channel) {
+  job_ended = true;
+  vs_bell_ring(&channel->uploader_bell);
+}
+
+/* ---- Time ----
+ * The wall clock is read once, when the job begins, so setting it later disturbs nothing. */
+
+static void measure_ticks(drain *self) {
+  double us = (double)(vs_now_ns() - self->channel->began_ns) / 1000;
+  self->us_per_tick = us / (double)(vs_ticks() - self->channel->began_ticks);
+}
+
+static int64_t time_of(drain *self, uint64_t ticks) {
+  double elapsed_us = (double)(int64_t)(ticks - self->channel->began_ticks) * self->us_per_tick;
+  int64_t time_us = self->channel->began_wall_us + (int64_t)elapsed_us;
+  return self->latest_us = VS_MAX(self->latest_us, time_us);
+}
+
+static int64_t now_us(const drain *self) {
+  return self->channel->began_wall_us + (vs_now_ns() - self->channel->began_ns) / 1000;
+}
+
+/* ---- Drafts ---- */
+
+static void begin_draft(drain *self) {
+  vs_draft *draft = self->draft = vs_alloc(1, sizeof *draft);
+  draft->batch = VS_PB_NEW(&draft->arena, batch);
+  draft->batch->status = VS_PB_NEW(&draft->arena, status);
+  draft->symbols = VS_PB_NEW(&draft->arena, symbols);
+  self->seal_at_ms = vs_now_ms() + VS_BATCH_INTERVAL_MS;
+}
+
+static void submit_draft(drain *self) {
+  vs_draft *draft = self->draft;
+  vs_tracks_seal(&self->tracks, draft);
+  vs_pb_status *status = draft->batch->status;
+  status->time_us = now_us(self);
+  for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++) {
+    uint64_t events = self->tracks.gpus[gpu].total_events;
+    if (!events && !(self->counted_gpus >> gpu & 1)) continue;
+    vs_pb_counters *counters = vs_status_counters(&draft->arena, &self->counters[gpu]);
+    counters->gpu = gpu;
+    counters->lifetime_peak_is_lower_bound = self->channel->source != VS_SOURCE_ALLOCATOR;
+    counters->events = events;
+    counters->dropped_events = self->channel->dropped_events[gpu];
+    VS_PB_ADD(&draft->arena, status, counters, counters);
+  }
+  vs_encoder_submit(draft);
+}
+
+static void send_now(drain *self) {
+  vs_ring_release(&self->events);
+  submit_draft(self);
+  begin_draft(self);
+  measure_ticks(self);
+}
+
+/* ---- Layouts ---- */
+
+/* The next message of the layout ring, or a negative number if this capture will send no more. */
+static int next_layout_message(drain *self, uint64_t capture, vs_message *message) {
+  for (;;) {
+    uint32_t seen = self->channel->uploader_bell;
+    bool over = job_ended || self->channel->finished_capture >= capture;
+    if (vs_ring_peek(&self->layouts)) break;
+    if (over) return VS_ERR_UNAVAILABLE;
+    vs_bell_wait(&self->channel->uploader_bell, seen, LAYOUT_POLL_MS);
+  }
+  /* The beginning of a later capture is left for the cut that it belongs to. */
+  vs_ring before = self->layouts;
+  int kind = vs_ring_take(&self->layouts, message, sizeof *message);
+  if (kind == VS_MESSAGE_LAYOUT_BEGIN && message->layout_begin.capture > capture) {
+    self->layouts = before;
+    return VS_ERR_UNAVAILABLE;
+  }
+  vs_ring_release(&self->layouts);
+  return kind;
+}
+
+/* NULL if the job could not send it whole. */
+static vs_pb_layout *read_layout(drain *self, const vs_message_cut *cut, vs_arena *arena) {
+  vs_pb_layout *layout = NULL;
+  vs_pb_segment *segment = NULL;
+  vs_message message;
+  for (int kind; (kind = next_layout_message(self, cut->capture, &message)) >= 0;) {
+    if (kind == VS_MESSAGE_LAYOUT_BEGIN) {
+      const vs_message_layout_begin *begin = &message.layout_begin;
+      layout = begin->capture == cut->capture && begin->gpu == cut->gpu ? VS_PB_NEW(arena, layout) : NULL;
+      if (layout) layout->policy = vs_pb_policy_of(arena, &begin->policy);
+    } else if (layout && kind == VS_MESSAGE_SEGMENT) {
+      segment = vs_segments_add(arena, layout, &message.segment);
+    } else if (segment && kind == VS_MESSAGE_BLOCK) {
+      uint32_t stack = vs_tracks_stack_at(&self->tracks, cut, message.block.address);
+      vs_segments_add_block(arena, segment, &message.block, stack);
+    } else if (layout && kind == VS_MESSAGE_LAYOUT_END) {
+      return layout;
+    }
+  }
+  return NULL;
+}
+
+static void on_cut(drain *self, const vs_message_cut *cut) {
+  if (cut->gpu >= VS_MAX_GPUS) return;
+  vs_ring_release(&self->events);
+  vs_arena arena = {0};
+  vs_pb_layout *layout = cut->capture ? read_layout(self, cut, &arena) : NULL;
+  if (layout) layout->time_us = time_of(self, cut->ticks);
+  vs_tracks_cut(&self->tracks, self->draft, cut, layout);
+  vs_arena_free(&arena);
+}
+
+/* ---- Symbols ---- */
+
+static vs_pb_site *add_site(drain *self, uint32_t id) {
+  vs_pb_site *site = VS_PB_NEW(&self->draft->arena, site);
+  site->id = id;
+  VS_PB_ADD(&self->draft->arena, self->draft->symbols, sites, site);
+  return site;
+}
+
+static void on_script_site(drain *self, vs_message_script_site *message) {
+  vs_arena *arena = &self->draft->arena;
+  vs_pb_frame *frame = VS_PB_NEW(arena, frame);
+  frame->filename = vs_arena_text(arena, message->texts);
+  frame->name = vs_arena_text(arena, message->texts + strlen(message->texts) + 1);
+  vs_text_repair(frame->filename);
+  vs_text_repair(frame->name);
+  frame->line = message->line;
+  vs_pb_site *site = add_site(self, message->id);
+  VS_PB_ADD(arena, site, frames, frame);
+}
+
+static void on_native_site(drain *self, const vs_message_native_site *message) {
+  vs_draft *draft = self->draft;
+  const char *path = message->module < VS_MAX_MODULES ? self->module_paths[message->module] : NULL;
+  vs_native_site native = {add_site(self, message->id), path, message->address};
+  VS_APPEND(&draft->arena, draft->native_sites, draft->native_site_count, native);
+}
+
+static void on_stack(drain *self, const vs_message_stack *message) {
+  vs_draft *draft = self->draft;
+  VS_PB_ADD(&draft->arena, draft->symbols, stack_ids, message->id);
+  VS_PB_ADD(&draft->arena, draft->symbols, stack_parents, message->parent);
+  VS_PB_ADD(&draft->arena, draft->symbols, stack_sites, message->site);
+}
+
+/* ---- The event ring ---- */
+
+static void on_message(drain *self, vs_message_kind kind, vs_message *message) {
+  vs_draft *draft = self->draft;
+  switch (kind) {
+  case VS_MESSAGE_LANE:
+    self->lane = message->lane;
+    break;
+  case VS_MESSAGE_SCRIPT_SITE:
+    on_script_site(self, &message->script_site);
+    break;
+  case VS_MESSAGE_MODULE:
+    self->module_paths[message->module.id % VS_MAX_MODULES] =
+        vs_arena_text(&self->module_arena, message->module.path);
+    break;
+  case VS_MESSAGE_NATIVE_SITE:
+    on_native_site(self, &message->native_site);
+    break;
+  case VS_MESSAGE_STACK:
+    on_stack(self, &message->stack);
+    break;
+  case VS_MESSAGE_OPENED:
+    vs_tracks_open(&self->tracks, draft, &message->opened, time_of(self, message->opened.ticks));
+    break;
+  case VS_MESSAGE_CUT:
+    on_cut(self, &message->cut);
+    break;
+  case VS_MESSAGE_CLOSED:
+    vs_tracks_close(&self->tracks, draft, self->latest_us);
+    break;
+  case VS_MESSAGE_SNAPSHOT:
+    VS_PB_ADD(&draft->arena, draft->batch, snapshots,
+              vs_status_snapshot(&draft->arena, &message->snapshot, self->latest_us));
+    break;
+  case VS_MESSAGE_MARK:
+    vs_tracks_mark(&self->tracks, &message->mark, time_of(self, message->mark.ticks));
+    break;
+  case VS_MESSAGE_COUNTERS:
+    self->counters[message->counters.gpu % VS_MAX_GPUS] = message->counters;
+    self->counted_gpus |= (uint64_t)1 << message->counters.gpu % VS_MAX_GPUS;
+    break;
+  case VS_MESSAGE_ANSWER:
+    VS_PB_ADD(&draft->arena, draft->batch, replies, vs_status_reply(&draft->arena, &message->answer));
+    send_now(self);
+    break;
+  case VS_MESSAGE_SEND:
+    draft->flush = message->flush;
+    send_now(self);
+    break;
+  case VS_MESSAGE_EXIT:
+    self->exited = true;
+    break;
+  default:
+    break;
+  }
+}
+
+/* False if the ring is damaged. */
+static bool read_slot(drain *self, const vs_slot *slot) {
+  if (slot->kind >= VS_FIRST_MESSAGE_KIND) {
+    vs_message message;
+    int kind = vs_ring_take(&self->events, &message, sizeof message);
+    if (kind >= 0) on_message(self, (vs_message_kind)kind, &message);
+    return kind >= 0;
+  }
+  if (slot->kind < VS_ACTION_ALLOC || slot->kind > VS_ACTION_OOM || slot->gpu >= VS_MAX_GPUS) return false;
+  vs_event event = {slot->kind,    slot->stack,      time_of(self, slot->ticks),
+                    slot->address, slot->size_bytes, self->lane};
+  vs_tracks_add(&self->tracks, self->draft, slot->gpu, &event);
+  vs_ring_skip_event(&self->events);
+  return true;
+}
+
+static bool read_ring(drain *self) {
+  measure_ticks(self);
+  /* Following the writer slot by slot would take its cache lines from it, so a pass has an end. */
+  uint64_t end = self->channel->event_counts.written;
+  for (const vs_slot *slot; self->events.position < end && (slot = vs_ring_peek(&self->events));) {
+    if (!read_slot(self, slot)) return false;
+    if (self->events.position % RELEASE_SLOTS == 0) vs_ring_release(&self->events);
+    const vs_pb_symbols *symbols = self->draft->symbols;
+    if (self->tracks.unsealed_events >= VS_BATCH_EVENTS || symbols->n_sites >= VS_BATCH_SITES)
+      send_now(self);
+  }
+  vs_ring_release(&self->events);
+  return true;
+}
+
+static void submit_last_draft(drain *self) {
+  for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++) {
+    vs_message_cut cut = {.gpu = gpu, .dropped_events = self->channel->dropped_events[gpu]};
+    vs_tracks_cut(&self->tracks, self->draft, &cut, NULL);
+  }
+  vs_tracks_close(&self->tracks, self->draft, now_us(self));
+  self->draft->batch->status->ending = self->exited ? VS_PB(ENDING, EXITED) : VS_PB(ENDING, DIED);
+  submit_draft(self);
+}
+
+void vs_drain_run(vs_channel *channel) {
+  static drain self;
+  self.channel = channel;
+  self.events = VS_CHANNEL_RING(channel, event);
+  self.layouts = VS_CHANNEL_RING(channel, layout);
+  begin_draft(&self);
+  for (;;) {
+    uint32_t seen = channel->uploader_bell;
+    bool is_last_pass = job_ended;
+    if (!read_ring(&self) || is_last_pass || self.exited) break;
+    if (vs_now_ms() >= self.seal_at_ms) send_now(&self);
+    vs_bell_wait(&channel->uploader_bell, seen, self.seal_at_ms - vs_now_ms());
+  }
+  submit_last_draft(&self);
+}

@@ -1,0 +1,13 @@
+/* The uploader's first stage: it reads the job's rings and fills drafts. */
+#ifndef VS_CLIENT_UPLOADER_DRAIN_H
+#define VS_CLIENT_UPLOADER_DRAIN_H
+
+#include "client/channel/channel.h"
+
+/* Returns after submitting the draft that reports the job's end. */
+void vs_drain_run(vs_channel *channel);
+
+/* From any thread: the job will write no more. */
+void vs_drain_job_ended(vs_channel *channel);
+
+#endif

@@ -1,0 +1,17 @@
+/* The uploader's second stage. Looking up a native frame can take seconds, so it has its own thread,
+ * and the ring goes on being drained meanwhile. */
+#ifndef VS_CLIENT_UPLOADER_ENCODER_H
+#define VS_CLIENT_UPLOADER_ENCODER_H
+
+#include "client/uploader/draft.h"
+
+/* Takes the draft. Waits while VS_MAX_DRAFTS are queued. */
+void vs_encoder_submit(vs_draft *draft);
+
+/* Returns after a batch that reports the job's end. */
+void vs_encoder_run(void);
+
+/* Has the next batch repeat every symbol so far, for an aggregator that has lost them. */
+void vs_encoder_repeat_symbols(void);
+
+#endif

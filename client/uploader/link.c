@@ -1,0 +1,100 @@
+#include "client/uploader/link.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "client/uploader/encoder.h"
+#include "client/uploader/identity.h"
+#include "client/uploader/outbox.h"
+#include "rpc/client.h"
+
+/* The receiving thread owns it. The sending thread uses only the stream. */
+typedef struct {
+  vs_channel *channel;
+  vs_ring commands;
+  vs_rpc_stream *stream;
+  uint64_t acknowledged;
+} uplink;
+
+static vs_rpc_client *client;
+
+static void *send_batches(void *stream) {
+  uint64_t sequence = 0;
+  for (bool going = true; going;) {
+    vs_arena arena = {0};
+    vs_bytes message = vs_outbox_next(&arena, &sequence);
+    going = message.size && vs_rpc_stream_send(stream, message);
+    vs_arena_free(&arena);
+  }
+  return NULL;
+}
+
+static void acknowledge(uplink *self, uint64_t sequence) {
+  if (sequence < self->acknowledged) {
+    vs_encoder_repeat_symbols();
+    self->channel->wants_baseline = true;
+    vs_bell_ring(&self->channel->job_bell);
+  }
+  self->acknowledged = sequence;
+  uint64_t flush = vs_outbox_acknowledge(sequence);
+  if (flush > self->channel->flushed) self->channel->flushed = flush;
+}
+
+/* A command that is not passed on gets no answer, and the aggregator reports that. */
+static void pass_on(uplink *self, const vs_pb_command *from) {
+  vs_message_command command = {from->command_id, vs_now_ms() + from->timeout_ms, (vs_verb)from->verb};
+  /* The job refuses a verb of 0, as it should options that it does not know. */
+  if (vs_pb_options_read(from->options, &command.options) < 0) command.verb = 0;
+  command.options.keep_cache = from->keep_cache;
+  command.options.keep_peak = from->keep_peak;
+  command.options.duration_ms = VS_MIN(from->duration_ms, VS_MAX_DURATION_MS);
+  vs_ring_push(&self->commands, VS_MESSAGE_COMMAND, &command, sizeof command, 0);
+  vs_bell_ring(&self->channel->job_bell);
+}
+
+static bool receive(uplink *self) {
+  vs_arena arena = {0};
+  const vs_pb_downstream *message = vs_rpc_stream_receive(self->stream, &arena, VS_PB_TYPE(downstream));
+  if (message && message->message_case == VS_PB_CASE(DOWNSTREAM, ACKNOWLEDGEMENT))
+    acknowledge(self, message->acknowledgement->sequence);
+  if (message && message->message_case == VS_PB_CASE(DOWNSTREAM, COMMAND)) pass_on(self, message->command);
+  vs_arena_free(&arena);
+  return message;
+}
+
+/* The first message down is the acknowledgement that clears the outbox of what is stored already. */
+static void converse(uplink *self, vs_bytes hello) {
+  if (!vs_rpc_stream_send(self->stream, hello) || !receive(self)) return;
+  vs_outbox_connect();
+  pthread_t sender;
+  vs_need_memory(pthread_create(&sender, NULL, send_batches, self->stream) == 0);
+  while (receive(self)) continue;
+  vs_outbox_disconnect();
+  vs_rpc_stream_cancel(self->stream);
+  pthread_join(sender, NULL);
+}
+
+void vs_link_prepare(void) {
+  const char *server = vs_env("VRAMSCOPE_SERVER");
+  client = vs_rpc_client_open(server ? server : VS_DEFAULT_SERVER);
+}
+
+void vs_link_run(vs_channel *channel) {
+  vs_arena arena = {0};
+  vs_pb_upstream *message = VS_PB_NEW(&arena, upstream);
+  message->message_case = VS_PB_CASE(UPSTREAM, HELLO);
+  message->hello = vs_identity_of(&arena, channel);
+  vs_bytes hello = vs_pb_pack(&arena, message);
+  uplink self = {channel, VS_CHANNEL_RING(channel, command)};
+  for (int64_t pause_ms = VS_RECONNECT_MIN_MS;; pause_ms = VS_MIN(2 * pause_ms, VS_RECONNECT_MAX_MS)) {
+    uint64_t before = self.acknowledged;
+    self.stream = vs_rpc_stream_open(client, VS_RPC_INGEST(Connect), 0, true);
+    converse(&self, hello);
+    vs_rpc_stream_cancel(self.stream);
+    vs_rpc_stream_close(self.stream);
+    if (self.acknowledged > before) pause_ms = VS_RECONNECT_MIN_MS;
+    /* A fleet that lost its aggregator at one moment should not come back at one. */
+    vs_sleep_ms(pause_ms / 2 + (int64_t)(vs_random() % (uint64_t)(pause_ms / 2)));
+  }
+}

@@ -1,0 +1,159 @@
+#include "client/uploader/tracks.h"
+
+#include "base/id.h"
+#include "base/stack_ids.h"
+#include "history/codec.h"
+
+static char *id_text(vs_draft *draft, uint64_t id) {
+  return vs_arena_text(&draft->arena, vs_id_of(id).text);
+}
+
+static vs_pb_recording *describe(const vs_tracks *tracks, vs_draft *draft) {
+  vs_pb_recording *recording = VS_PB_NEW(&draft->arena, recording);
+  recording->recording_id = id_text(draft, tracks->recording_id);
+  recording->options = vs_pb_options_of(&draft->arena, &tracks->options);
+  recording->started_us = tracks->started_us;
+  return recording;
+}
+
+void vs_tracks_close(vs_tracks *tracks, vs_draft *draft, int64_t time_us) {
+  if (!tracks->recording_id) return;
+  vs_pb_recording *recording = describe(tracks, draft);
+  recording->stopped_us = time_us;
+  VS_PB_ADD(&draft->arena, draft->batch, recordings, recording);
+  tracks->recording_id = 0;
+}
+
+void vs_tracks_open(vs_tracks *tracks, vs_draft *draft, const vs_message_opened *opened, int64_t time_us) {
+  vs_tracks_close(tracks, draft, time_us);
+  tracks->recording_id = opened->recording_id;
+  tracks->options = opened->options;
+  tracks->started_us = time_us;
+  tracks->announced = false;
+}
+
+static void add_chunk(vs_draft *draft, uint64_t recording_id, uint32_t gpu, vs_bytes frame) {
+  vs_pb_track_chunk *chunk = VS_PB_NEW(&draft->arena, track_chunk);
+  chunk->recording_id = id_text(draft, recording_id);
+  chunk->gpu = gpu;
+  chunk->data = vs_pb_binary(frame);
+  VS_PB_ADD(&draft->arena, draft->batch, chunks, chunk);
+}
+
+static vs_pb_chunk *new_chunk(vs_draft *draft, vs_pb_layout *layout, uint64_t snapshot_id) {
+  vs_pb_chunk *chunk = VS_PB_NEW(&draft->arena, chunk);
+  chunk->layout = layout;
+  if (layout) chunk->snapshot_id = id_text(draft, snapshot_id);
+  return chunk;
+}
+
+static void forget_marks(vs_open_track *track) {
+  track->mark_count = 0;
+  vs_arena_free(&track->mark_arena);
+}
+
+static void seal_track(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, vs_pb_chunk *chunk) {
+  vs_open_track *track = &tracks->gpus[gpu];
+  chunk->first_event = track->sealed_events;
+  track->sealed_events += track->writer.count;
+  chunk->marks = track->marks;
+  chunk->n_marks = track->mark_count;
+  add_chunk(draft, track->recording_id, gpu, vs_events_seal(&track->writer, chunk, &draft->arena));
+  forget_marks(track);
+}
+
+static void pay_baseline(vs_tracks *tracks, vs_draft *draft, uint32_t gpu) {
+  vs_open_track *track = &tracks->gpus[gpu];
+  vs_pb_layout *layout = VS_PB_NEW(&draft->arena, layout);
+  layout->time_us = track->baseline_us;
+  layout->policy = vs_pb_policy_of(&draft->arena, &track->baseline_policy);
+  track->baseline_is_due = false;
+  seal_track(tracks, draft, gpu, new_chunk(draft, layout, 0));
+}
+
+void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_event *event) {
+  vs_open_track *track = &tracks->gpus[gpu];
+  if (!track->recording_id) return;
+  if (track->baseline_is_due) {
+    if (event->action == VS_ACTION_SNAPSHOT) return;
+    pay_baseline(tracks, draft, gpu);
+  }
+  vs_events_write(&track->writer, event);
+  tracks->unsealed_events++;
+  track->total_events += track->counts_events;
+  if (event->action == VS_ACTION_ALLOC)
+    vs_need_memory(vs_map_put(&track->live_stacks, event->address, (uintptr_t)event->stack + 1) == VS_OK);
+  else if (event->action == VS_ACTION_FREE_COMPLETED)
+    vs_map_remove(&track->live_stacks, event->address);
+}
+
+void vs_tracks_mark(vs_tracks *tracks, const vs_message_mark *from, int64_t time_us) {
+  for (vs_open_track *track = tracks->gpus; track < tracks->gpus + VS_MAX_GPUS; track++) {
+    if (!track->recording_id || !track->counts_events) continue;
+    /* A GPU that is not in use keeps only the latest few, in case it is about to be. */
+    if (track->baseline_is_due && track->mark_count == VS_MAX_EARLY_MARKS) forget_marks(track);
+    vs_pb_mark *mark = VS_PB_NEW(&track->mark_arena, mark);
+    mark->kind = (Vramscope__V1__MarkKind)from->kind;
+    mark->name = vs_arena_text(&track->mark_arena, from->name);
+    mark->time_us = time_us;
+    mark->event = track->sealed_events + track->writer.count;
+    VS_APPEND(&track->mark_arena, track->marks, track->mark_count, mark);
+    tracks->unsealed_events += !track->baseline_is_due;
+  }
+}
+
+uint32_t vs_tracks_stack_at(const vs_tracks *tracks, const vs_message_cut *cut, uint64_t address) {
+  const vs_open_track *track = &tracks->gpus[cut->gpu];
+  bool has_gap = cut->dropped_events != track->total_dropped;
+  uintptr_t stack = has_gap ? 0 : vs_map_get(&track->live_stacks, address);
+  return stack ? (uint32_t)stack - 1 : VS_STACK_BEFORE_RECORDING;
+}
+
+static void join(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, vs_pb_layout *layout) {
+  vs_open_track *track = &tracks->gpus[gpu];
+  track->recording_id = tracks->recording_id;
+  track->counts_events = tracks->options.enabled == VS_ENABLED_ALL;
+  track->sealed_events = 0;
+  forget_marks(track);
+  track->baseline_is_due = layout && layout->n_segments == 0;
+  if (track->baseline_is_due) {
+    track->baseline_us = layout->time_us;
+    track->baseline_policy = vs_pb_policy_read(layout->policy);
+  } else if (layout) {
+    seal_track(tracks, draft, gpu, new_chunk(draft, layout, 0));
+  }
+}
+
+void vs_tracks_cut(vs_tracks *tracks, vs_draft *draft, const vs_message_cut *cut, vs_pb_layout *layout) {
+  vs_open_track *track = &tracks->gpus[cut->gpu];
+  vs_pb_chunk *chunk = new_chunk(draft, layout, cut->snapshot_id);
+  chunk->dropped_events = cut->dropped_events - track->total_dropped;
+  track->total_dropped = cut->dropped_events;
+  bool has_news = chunk->dropped_events || (layout && layout->n_segments);
+  if (track->recording_id && track->baseline_is_due && has_news) pay_baseline(tracks, draft, cut->gpu);
+  if (track->recording_id && !track->baseline_is_due)
+    seal_track(tracks, draft, cut->gpu, chunk);
+  else if (!track->recording_id && cut->snapshot_id && has_news)
+    add_chunk(draft, 0, cut->gpu, vs_codec_compress(&draft->arena, chunk));
+
+  if (chunk->dropped_events || !cut->records_after) vs_map_free(&track->live_stacks);
+  if (!cut->records_after)
+    track->recording_id = 0;
+  else if (track->recording_id != tracks->recording_id)
+    join(tracks, draft, cut->gpu, layout);
+}
+
+void vs_tracks_seal(vs_tracks *tracks, vs_draft *draft) {
+  for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++) {
+    const vs_open_track *track = &tracks->gpus[gpu];
+    if (track->writer.count || (track->mark_count && !track->baseline_is_due))
+      seal_track(tracks, draft, gpu, new_chunk(draft, NULL, 0));
+  }
+  tracks->unsealed_events = 0;
+  if (!tracks->recording_id) return;
+  vs_pb_batch *batch = draft->batch;
+  batch->status->recording = describe(tracks, draft);
+  if (batch->n_chunks || !tracks->announced)
+    VS_PB_ADD(&draft->arena, batch, recordings, batch->status->recording);
+  tracks->announced = true;
+}

@@ -1,0 +1,59 @@
+#include "exporters/html/page.h"
+
+#include <string.h>
+
+#include "base/embed.h"
+#include "base/id.h"
+#include "base/text.h"
+
+VS_EMBED(vs_common_head, "exporters/html/common/head.html");
+VS_EMBED(vs_common_style, "exporters/html/common/style.css");
+VS_EMBED(vs_common_dom, "exporters/html/common/dom.js");
+VS_EMBED(vs_common_format, "exporters/html/common/format.js");
+
+vs_page vs_page_begin(FILE *out, const char *style, const char *body, bool may_fetch) {
+  vs_page page = {out, vs_id_of(vs_random())};
+  fprintf(out,
+          "<!doctype html>\n<html lang=\"en\">\n<head>\n%s<meta http-equiv=\"Content-Security-Policy\" "
+          "content=\"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+          "script-src 'nonce-%s'; style-src 'nonce-%s'%s\">\n<style nonce=\"%s\">\n%s%s</style>\n</head>\n<body>\n%s",
+          vs_common_head, page.nonce.text, page.nonce.text, may_fetch ? "; connect-src 'self'" : "",
+          page.nonce.text, vs_common_style, style, body);
+  return page;
+}
+
+/* With no '<' in it, no text of a user's can end the element. */
+static int write_escaped(const char *text, size_t size, void *out) {
+  for (const char *angle; (angle = memchr(text, '<', size)); text = angle + 1) {
+    fwrite(text, 1, (size_t)(angle - text), out);
+    fputs("\\u003c", out);
+    size -= (size_t)(angle - text) + 1;
+  }
+  fwrite(text, 1, size, out);
+  return 0;
+}
+
+void vs_page_add_data(const vs_page *page, const char *class_name, json_t *value) {
+  fprintf(page->out, "<script type=\"application/json\" class=\"%s\">", class_name);
+  json_dump_callback(value, write_escaped, page->out, JSON_COMPACT);
+  fputs("</script>\n", page->out);
+  json_decref(value);
+}
+
+/* The modules share one scope here, so their imports and the word "export" go. */
+static void write_module(FILE *out, const char *source) {
+  for (const char *line = source, *end; *line; line = end + (*end != '\0')) {
+    bool is_import = vs_text_starts_with(line, "import ");
+    end = strchrnul(is_import ? strchrnul(line, ';') : line, '\n');
+    if (vs_text_starts_with(line, "export ")) line += strlen("export ");
+    if (!is_import) fprintf(out, "%.*s\n", (int)(end - line), line);
+  }
+}
+
+void vs_page_end(const vs_page *page, const char *const *modules) {
+  fprintf(page->out, "<script type=\"module\" nonce=\"%s\">\n", page->nonce.text);
+  write_module(page->out, vs_common_dom);
+  write_module(page->out, vs_common_format);
+  for (; *modules; modules++) write_module(page->out, *modules);
+  fputs("</script>\n</body>\n</html>\n", page->out);
+}

@@ -1,0 +1,25 @@
+/* What both of our pages share: one file, whose policy lets nothing else run or load. */
+#ifndef VS_EXPORTERS_HTML_PAGE_H
+#define VS_EXPORTERS_HTML_PAGE_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <vramscope.h>
+
+typedef struct {
+  FILE *out;
+  vs_id nonce;
+} vs_page;
+
+/* Writes the head, with the common style and this one, and the body's markup. */
+vs_page vs_page_begin(FILE *out, const char *style, const char *body, bool may_fetch);
+
+/* Adds a value that scripts find by its class, and releases it. */
+void vs_page_add_data(const vs_page *page, const char *class_name, json_t *value);
+
+/* Adds the common script and these modules, in the order given, as one. The list ends with NULL. */
+void vs_page_end(const vs_page *page, const char *const *modules);
+
+#endif

@@ -1,0 +1,282 @@
+/* Format of a page:
+ *
+ *   the id of the next block to be born
+ *   segments: a count, and each one's address, size, stream, stack, flags (1 small, 2 expandable) and
+ *     the two numbers of its pool
+ *   live blocks: a count, and each one's id, address, requested size, size, stack, stream, 1 if its
+ *     free is pending, and the moment + 1 and time of its birth, or zeros if that came before
+ *   the dictionary: a count, and each entry's kind * 2 + 1 if it begins a step, address, size,
+ *     requested size, stack and stream. A new segment has its flags for a requested size.
+ *   operations: a count, and for each an entry's index + 1, or 0 for the entry that followed the one
+ *     before when that was last used. A training step repeats the one before, so most are 0.
+ *   times: for each step, microseconds since the one before
+ *   fates: a count, and for each block that outlives the page and dies later, its id, and the moment,
+ *     time and stack of its death */
+#include "exporters/html/pages.h"
+
+#include <stdlib.h>
+
+#include "allocator/policy.h"
+
+typedef enum { NOTHING, BORN, PENDING, DIED, SEGMENT_ADDED, SEGMENT_REMOVED } operation;
+
+enum { SMALL = 1, EXPANDABLE = 2 };
+
+typedef struct life {
+  uint64_t id;
+  uint64_t born; /* The moment + 1, or 0. */
+  uint64_t born_us;
+  uint64_t died; /* The moment, or 0. */
+  uint64_t died_us;
+  uint32_t died_stack;
+  bool is_listed; /* By a page, which needs it until the end. */
+  struct life *next_spare;
+} life;
+
+typedef struct {
+  vs_moment first;
+  uint64_t steps;
+  bool is_kept;
+  vs_packer data;
+  life **survivors;
+  size_t survivor_count;
+  size_t survivor_capacity;
+} page;
+
+struct vs_pages {
+  size_t first_kept;
+  size_t end_kept;
+  page *items;
+  size_t count;
+  size_t capacity;
+  size_t peak_page;
+  uint64_t kept_bytes;
+  vs_arena lives;
+  life *spare;
+  uint64_t next_id;
+
+  /* Of the last page. */
+  uint64_t step_limit;
+  uint64_t time_us;
+  bool step_has_begun;
+  vs_map entry_numbers;
+  uint32_t *successors;
+  size_t successor_capacity;
+  uint32_t previous_entry;
+  uint64_t operation_count;
+  vs_packer dictionary;
+  vs_packer operations;
+  vs_packer times;
+};
+
+vs_pages *vs_pages_new(size_t first, size_t end) {
+  vs_pages *pages = vs_alloc(1, sizeof *pages);
+  pages->first_kept = first;
+  pages->end_kept = end;
+  return pages;
+}
+
+static page *last_page(vs_pages *self) {
+  return &self->items[self->count - 1];
+}
+
+static life *begin_life(vs_pages *self, vs_model_block *block, const vs_moment *moment) {
+  life *begun = self->spare ? self->spare : vs_arena_alloc(&self->lives, 1, sizeof *begun);
+  self->spare = begun->next_spare;
+  *begun = (life){self->next_id++, moment ? moment->number + 1 : 0, moment ? moment->time_us : 0};
+  block->tag = (uintptr_t)begun;
+  return begun;
+}
+
+static void list_survivor(page *outlived, life *survivor) {
+  if (!outlived->is_kept) return;
+  survivor->is_listed = true;
+  outlived->survivors = vs_extend(outlived->survivors, &outlived->survivor_capacity, outlived->survivor_count, sizeof(life *));
+  outlived->survivors[outlived->survivor_count++] = survivor;
+}
+
+static uint64_t size_of(const page *sized) {
+  return sized->data.size + sized->survivor_count * sizeof(life *);
+}
+
+static void drop_data(page *dropped) {
+  vs_packer_free(&dropped->data);
+  free(dropped->survivors);
+  *dropped = (page){dropped->first, dropped->steps};
+}
+
+static void close_page(vs_pages *self, vs_model *model) {
+  page *closed = last_page(self);
+  if (!closed->is_kept) return;
+  for (vs_model_segment *segment = NULL; model && (segment = vs_model_next_segment(model, segment));)
+    for (const vs_model_block *block = segment->first; block; block = block->next)
+      if (block->state != VS_BLOCK_FREE) list_survivor(closed, (life *)block->tag);
+  vs_pack(&closed->data, self->entry_numbers.count);
+  vs_packer_take(&closed->data, &self->dictionary);
+  vs_pack(&closed->data, self->operation_count);
+  vs_packer_take(&closed->data, &self->operations);
+  vs_packer_take(&closed->data, &self->times);
+  vs_map_free(&self->entry_numbers);
+  self->kept_bytes += size_of(closed);
+  for (size_t i = 0; self->kept_bytes > VS_MAX_RAW_PAGE_BYTES && i + 1 < self->count; i++) {
+    if (i == self->peak_page) continue;
+    self->kept_bytes -= size_of(&self->items[i]);
+    drop_data(&self->items[i]);
+  }
+}
+
+/* Returns the number of live blocks. */
+static uint64_t pack_state(vs_pages *self, vs_model *model, vs_packer *out) {
+  vs_packer segments = {0};
+  vs_packer blocks = {0};
+  uint64_t segment_count = 0;
+  uint64_t block_count = 0;
+  for (vs_model_segment *at = NULL; (at = vs_model_next_segment(model, at)); segment_count++) {
+    VS_PACK(&segments, at->address, at->size_bytes, at->lane.stream, at->stack,
+            (at->small ? SMALL : 0) | (at->expandable ? EXPANDABLE : 0), at->lane.pool[0], at->lane.pool[1]);
+    for (vs_model_block *block = at->first; block; block = block->next) {
+      if (block->state == VS_BLOCK_FREE) continue;
+      const life *lived = self->count == 1 ? begin_life(self, block, NULL) : (life *)block->tag;
+      VS_PACK(&blocks, lived->id, block->address, block->requested_bytes, block->size_bytes, block->stack,
+              block->stream, block->state == VS_BLOCK_PENDING_FREE, lived->born, lived->born_us);
+      block_count++;
+    }
+  }
+  VS_PACK(out, self->next_id, segment_count);
+  vs_packer_take(out, &segments);
+  vs_pack(out, block_count);
+  vs_packer_take(out, &blocks);
+  return block_count;
+}
+
+void vs_pages_begin(vs_pages *self, vs_model *model, const vs_moment *moment) {
+  if (self->count) close_page(self, model);
+  self->items = vs_extend(self->items, &self->capacity, self->count, sizeof(page));
+  page *begun = &self->items[self->count];
+  *begun = (page){*moment, .is_kept = self->count >= self->first_kept && self->count < self->end_kept};
+  self->count++;
+  /* With many live blocks, pages are longer, or they would be mostly state. */
+  uint64_t block_count = pack_state(self, model, &begun->data);
+  self->step_limit = VS_MAX(VS_PAGE_STEPS, 4 * block_count);
+  if (!begun->is_kept) drop_data(begun);
+  self->time_us = moment->time_us;
+  self->operation_count = 0;
+  self->previous_entry = 0;
+  self->successors = vs_extend(self->successors, &self->successor_capacity, 0, sizeof(uint32_t));
+  self->successors[0] = 0;
+}
+
+static void add_operation(vs_pages *self, operation kind, uint64_t address, uint64_t size_bytes,
+                          uint64_t requested_bytes, uint32_t stack, uint64_t stream) {
+  if (!last_page(self)->is_kept) return;
+  uint64_t head = 2 * (uint64_t)kind + !self->step_has_begun;
+  self->step_has_begun = true;
+  uint64_t key = vs_hash_word(vs_hash_word(vs_hash_word(0, head << 32 | stack), address), size_bytes);
+  key = vs_hash_word(vs_hash_word(key, requested_bytes), stream);
+  uint32_t entry = (uint32_t)vs_map_get(&self->entry_numbers, key);
+  if (!entry) {
+    entry = (uint32_t)self->entry_numbers.count + 1;
+    vs_need_memory(vs_map_put(&self->entry_numbers, key, entry) == VS_OK);
+    VS_PACK(&self->dictionary, head, address, size_bytes, requested_bytes, stack, stream);
+    self->successors = vs_extend(self->successors, &self->successor_capacity, entry, sizeof(uint32_t));
+    /* A new entry is most often followed by another. */
+    self->successors[entry] = entry + 1;
+  }
+  vs_pack(&self->operations, self->successors[self->previous_entry] == entry ? 0 : entry);
+  self->successors[self->previous_entry] = entry;
+  self->previous_entry = entry;
+  self->operation_count++;
+}
+
+void vs_pages_change(vs_pages *self, vs_model_block *block, bool born, const vs_event *event,
+                     const vs_moment *moment) {
+  if (born) {
+    begin_life(self, block, moment);
+    if (event) add_operation(self, BORN, block->address, block->size_bytes, block->requested_bytes, block->stack, block->stream);
+    return;
+  }
+  life *ended = (life *)block->tag;
+  ended->died = moment->number;
+  ended->died_us = moment->time_us;
+  ended->died_stack = event ? event->stack : 0;
+  if (event)
+    add_operation(self, DIED, block->address, 0, 0, event->stack, 0);
+  else
+    list_survivor(last_page(self), ended);
+  if (ended->is_listed) return;
+  ended->next_spare = self->spare;
+  self->spare = ended;
+}
+
+static void add_event(vs_pages *self, const vs_event *event) {
+  switch (event->action) {
+  case VS_ACTION_FREE_REQUESTED:
+    add_operation(self, PENDING, event->address, 0, 0, 0, 0);
+    break;
+  case VS_ACTION_SEGMENT_ALLOC:
+  case VS_ACTION_SEGMENT_MAP:
+    add_operation(self, SEGMENT_ADDED, event->address, event->size_bytes,
+                  (event->size_bytes == VS_SMALL_SEGMENT_BYTES ? SMALL : 0) |
+                      (event->action == VS_ACTION_SEGMENT_MAP ? EXPANDABLE : 0),
+                  event->stack, event->lane.stream);
+    break;
+  case VS_ACTION_SEGMENT_FREE:
+  case VS_ACTION_SEGMENT_UNMAP:
+    add_operation(self, SEGMENT_REMOVED, event->address, event->size_bytes, 0, 0, 0);
+    break;
+  default:
+    if (!self->step_has_begun) add_operation(self, NOTHING, 0, 0, 0, 0, 0);
+  }
+}
+
+void vs_pages_add(vs_pages *self, vs_model *model, const vs_event *event, const vs_moment *moment) {
+  page *open = last_page(self);
+  add_event(self, event);
+  self->step_has_begun = false;
+  if (open->is_kept) vs_pack(&self->times, moment->time_us - self->time_us);
+  self->time_us = moment->time_us;
+  if (++open->steps >= self->step_limit) vs_pages_begin(self, model, moment);
+}
+
+void vs_pages_note_peak(vs_pages *self) {
+  self->peak_page = self->count - 1;
+}
+
+/* Returns the bytes that it adds to the page's entry. */
+static uint64_t embed(page *embedded, json_t *entry) {
+  if (!embedded->is_kept) return 0;
+  size_t deaths = 0;
+  for (size_t i = 0; i < embedded->survivor_count; i++) deaths += embedded->survivors[i]->died != 0;
+  vs_pack(&embedded->data, deaths);
+  for (size_t i = 0; i < embedded->survivor_count; i++) {
+    const life *lived = embedded->survivors[i];
+    if (lived->died) VS_PACK(&embedded->data, lived->id, lived->died, lived->died_us, lived->died_stack);
+  }
+  json_t *data = vs_packer_finish(&embedded->data);
+  drop_data(embedded);
+  json_object_set_new(entry, "data", data);
+  return json_string_length(data);
+}
+
+json_t *vs_pages_finish(vs_pages *self, uint64_t budget_bytes) {
+  close_page(self, NULL);
+  json_t *list = json_array();
+  for (const page *at = self->items; at < self->items + self->count; at++)
+    json_array_append_new(list, json_pack("{sIsIsI}", "first", (json_int_t)at->first.number, "time",
+                                          (json_int_t)at->first.time_us, "steps", (json_int_t)at->steps));
+  uint64_t used_bytes = 0;
+  for (size_t turn = 0; turn <= 2 * self->count && used_bytes < budget_bytes; turn++) {
+    /* Past either end, the unsigned index is too large. */
+    size_t index = turn == 1 ? self->count - 1 : turn % 2 ? self->peak_page + turn / 2 : self->peak_page - turn / 2;
+    if (index >= self->count) continue;
+    /* A page seldom shrinks to less than half. */
+    if (self->items[index].data.size / 2 > budget_bytes - used_bytes) continue;
+    used_bytes += embed(&self->items[index], json_array_get(list, index));
+  }
+  for (size_t i = 0; i < self->count; i++) drop_data(&self->items[i]);
+  vs_arena_free(&self->lives);
+  free(self->successors);
+  free(self->items);
+  free(self);
+  return list;
+}

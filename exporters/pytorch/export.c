@@ -1,0 +1,238 @@
+/* The pickle has PyTorch's keys, and one more, "vramscope", which says who the process was and what
+ * is missing. Events with the same stack share one list of frames. */
+#include "exporters/pytorch/export.h"
+
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "exporters/pytorch/pickler.h"
+#include "history/summary.h"
+
+/* No pointer has this bit, so a stack's key in the memo is like no word's or frame's. */
+#define STACK_KEY ((uint64_t)1 << 63)
+
+typedef struct {
+  vs_watcher watcher;
+  vs_pickler pickler;
+  const vs_history *history;
+  const vs_track *track;
+  bool trace_has_stacks;
+  vs_arena arena;
+  vs_pb_mark **marks; /* The first GPU's, which are the process's. */
+  size_t mark_count;
+} exporter;
+
+static void put_number(vs_pickler *pickler, const char *key, uint64_t number) {
+  vs_pickler_word(pickler, key);
+  vs_pickler_number(pickler, (int64_t)number);
+}
+
+static void put_word(vs_pickler *pickler, const char *key, const char *word) {
+  vs_pickler_word(pickler, key);
+  vs_pickler_word(pickler, word);
+}
+
+static void put_flag(vs_pickler *pickler, const char *key, bool flag) {
+  vs_pickler_word(pickler, key);
+  vs_pickler_op(pickler, flag ? VS_OP_NEWTRUE : VS_OP_NEWFALSE);
+}
+
+static void open_list(vs_pickler *pickler, const char *key) {
+  vs_pickler_word(pickler, key);
+  vs_pickler_open(pickler, VS_OP_EMPTY_LIST);
+}
+
+static void write_frame(vs_pickler *pickler, const vs_pb_frame *frame) {
+  if (vs_pickler_recall(pickler, (uintptr_t)frame)) return;
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_word(pickler, "name", frame->name);
+  put_word(pickler, "filename", frame->filename);
+  put_number(pickler, "line", frame->line);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+  vs_pickler_remember(pickler, (uintptr_t)frame);
+}
+
+static void put_frames(exporter *self, uint32_t stack) {
+  vs_pickler *pickler = &self->pickler;
+  vs_pickler_word(pickler, "frames");
+  if (vs_pickler_recall(pickler, STACK_KEY | stack)) return;
+  vs_pickler_open(pickler, VS_OP_EMPTY_LIST);
+  vs_frame_cursor cursor = {&self->history->symbols, stack};
+  for (const vs_pb_frame *frame; (frame = vs_symbols_next(&cursor));) write_frame(pickler, frame);
+  vs_pickler_op(pickler, VS_OP_APPENDS);
+  vs_pickler_remember(pickler, STACK_KEY | stack);
+}
+
+static void put_pool(vs_pickler *pickler, const char *key, vs_lane lane) {
+  put_number(pickler, key, lane.pool[0]);
+  vs_pickler_number(pickler, (int64_t)lane.pool[1]);
+  vs_pickler_op(pickler, VS_OP_TUPLE2);
+}
+
+static void write_event(vs_watcher *watcher, vs_replay *replay, const vs_event *event) {
+  exporter *self = VS_CONTAINER(watcher, exporter, watcher);
+  if (replay->events < self->track->window_begin) return;
+  vs_pickler *pickler = &self->pickler;
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_word(pickler, "action", vs_action_name(event->action));
+  put_number(pickler, event->action == VS_ACTION_OOM ? "device_free" : "addr", event->address);
+  put_number(pickler, "size", event->size_bytes);
+  put_number(pickler, "stream", event->lane.stream);
+  if (event->time_us) put_number(pickler, "time_us", (uint64_t)event->time_us);
+  if (event->lane.pool[0] || event->lane.pool[1]) put_pool(pickler, "pool_id", event->lane);
+  put_frames(self, self->trace_has_stacks ? event->stack : 0);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+static void keep_mark(vs_watcher *watcher, const vs_pb_mark *mark) {
+  exporter *self = VS_CONTAINER(watcher, exporter, watcher);
+  if (self->track == self->history->tracks && mark->event >= self->track->window_begin)
+    VS_APPEND(&self->arena, self->marks, self->mark_count, vs_pb_clone(&self->arena, mark));
+}
+
+/* PyTorch has only ranges, so a step is an empty range of this name. */
+static void write_annotation(exporter *self, const vs_pb_mark *mark, const char *stage) {
+  vs_pickler *pickler = &self->pickler;
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  vs_pickler_word(pickler, "name");
+  vs_pickler_text(pickler, mark->kind == VS_PB_MARK(STEP) ? VS_STEP_ANNOTATION : mark->name);
+  put_word(pickler, "stage", stage);
+  put_number(pickler, "device", self->history->tracks->gpu);
+  put_number(pickler, "time_us", (uint64_t)mark->time_us);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+static void put_annotations(exporter *self) {
+  open_list(&self->pickler, "external_annotations");
+  for (size_t i = 0; i < self->mark_count; i++) {
+    if (self->marks[i]->kind != VS_PB_MARK(END)) write_annotation(self, self->marks[i], "START");
+    if (self->marks[i]->kind != VS_PB_MARK(BEGIN)) write_annotation(self, self->marks[i], "END");
+  }
+  vs_pickler_op(&self->pickler, VS_OP_APPENDS);
+}
+
+/* Only those that decide block sizes are known. */
+static void put_settings(vs_pickler *pickler, const vs_policy *policy) {
+  vs_pickler_word(pickler, "allocator_settings");
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_number(pickler, "max_split_size", policy->max_split_bytes ? policy->max_split_bytes : UINT64_MAX);
+  vs_pickler_word(pickler, "roundup_power2_divisions");
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  for (int i = 0; i < VS_POLICY_DIVISIONS; i++) {
+    char from_mib[16];
+    snprintf(from_mib, sizeof from_mib, "%d", 1 << i);
+    vs_pickler_text(pickler, from_mib);
+    vs_pickler_number(pickler, policy->round_divisions[i]);
+  }
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+static void write_block(exporter *self, const vs_model_block *block) {
+  static const char *const states[] = {"inactive", "active_allocated", "active_pending_free"};
+  vs_pickler *pickler = &self->pickler;
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_number(pickler, "address", block->address);
+  put_number(pickler, "size", block->size_bytes);
+  put_number(pickler, "requested_size", block->requested_bytes);
+  put_word(pickler, "state", states[block->state]);
+  put_frames(self, block->stack);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+static void write_segment(exporter *self, uint32_t gpu, const vs_model_segment *segment) {
+  vs_totals sum = {0};
+  for (const vs_model_block *block = segment->first; block; block = block->next) {
+    sum.requested_bytes += block->state != VS_BLOCK_FREE ? block->requested_bytes : 0;
+    sum.active_bytes += block->state != VS_BLOCK_FREE ? block->size_bytes : 0;
+    sum.allocated_bytes += block->state == VS_BLOCK_ALLOCATED ? block->size_bytes : 0;
+  }
+  vs_pickler *pickler = &self->pickler;
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_number(pickler, "device", gpu);
+  put_number(pickler, "address", segment->address);
+  put_number(pickler, "total_size", segment->size_bytes);
+  put_number(pickler, "allocated_size", sum.allocated_bytes);
+  put_number(pickler, "active_size", sum.active_bytes);
+  put_number(pickler, "requested_size", sum.requested_bytes);
+  put_number(pickler, "stream", segment->lane.stream);
+  put_word(pickler, "segment_type", segment->small ? "small" : "large");
+  put_pool(pickler, "segment_pool_id", segment->lane);
+  put_flag(pickler, "is_expandable", segment->expandable);
+  put_frames(self, segment->stack);
+  open_list(pickler, "blocks");
+  for (const vs_model_block *block = segment->first; block; block = block->next) write_block(self, block);
+  vs_pickler_op(pickler, VS_OP_APPENDS);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+/* Leaves each track's final state in `replays`. */
+static void put_traces(exporter *self, vs_replay *replays) {
+  const vs_history *history = self->history;
+  open_list(&self->pickler, "device_traces");
+  for (size_t gpu = 0, next = 0; gpu == 0 || next < history->track_count; gpu++) {
+    vs_pickler_open(&self->pickler, VS_OP_EMPTY_LIST);
+    if (next < history->track_count && history->tracks[next].gpu == gpu) {
+      self->track = &history->tracks[next];
+      vs_history_replay(self->track, &replays[next++], &self->watcher);
+    }
+    vs_pickler_op(&self->pickler, VS_OP_APPENDS);
+  }
+  vs_pickler_op(&self->pickler, VS_OP_APPENDS);
+}
+
+static void write_gap(vs_pickler *pickler, uint32_t gpu, const vs_gap *gap) {
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_number(pickler, "device", gpu);
+  put_number(pickler, "begin_us", (uint64_t)gap->begin_us);
+  put_number(pickler, "end_us", (uint64_t)gap->end_us);
+  put_number(pickler, "events", gap->events);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+static void put_provenance(exporter *self, const vs_replay *replays, const char *warning) {
+  vs_pickler *pickler = &self->pickler;
+  const vs_history *history = self->history;
+  vs_pickler_word(pickler, "vramscope");
+  vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
+  put_word(pickler, "job", history->process->job);
+  put_number(pickler, "rank", history->process->rank);
+  put_word(pickler, "host", history->process->host);
+  put_number(pickler, "pid", history->process->pid);
+  put_word(pickler, "warning", warning ? warning : "");
+  open_list(pickler, "gaps");
+  for (size_t i = 0; i < history->track_count; i++)
+    for (size_t g = 0; g < replays[i].gap_count; g++)
+      write_gap(pickler, history->tracks[i].gpu, &replays[i].gaps[g]);
+  vs_pickler_op(pickler, VS_OP_APPENDS);
+  vs_pickler_op(pickler, VS_OP_SETITEMS);
+}
+
+const char *vs_pytorch_export(const vs_history *history, vs_arena *arena, FILE *out) {
+  vs_options options;
+  vs_pb_options_read(history->recording ? history->recording->options : NULL, &options);
+  exporter self = {{write_event, .on_mark = keep_mark}, vs_pickler_begin(out), history,
+                   .trace_has_stacks = options.context >= VS_CONTEXT_ALLOC};
+  vs_replay *replays = vs_alloc(history->track_count, sizeof *replays);
+  vs_pickler_open(&self.pickler, VS_OP_EMPTY_DICT);
+  put_traces(&self, replays);
+
+  const char *warning = NULL;
+  open_list(&self.pickler, "segments");
+  for (size_t i = 0; i < history->track_count; i++) {
+    const vs_track *track = &history->tracks[i];
+    for (vs_model_segment *at = NULL; (at = vs_model_next_segment(&replays[i].model, at));)
+      write_segment(&self, track->gpu, at);
+    if (!warning) warning = vs_summary_warning(arena, vs_summary_of_track(arena, history, track, &replays[i]));
+  }
+  vs_pickler_op(&self.pickler, VS_OP_APPENDS);
+  put_annotations(&self);
+  if (history->track_count) put_settings(&self.pickler, &replays->model.policy);
+  put_provenance(&self, replays, warning);
+  vs_pickler_op(&self.pickler, VS_OP_SETITEMS);
+  vs_pickler_end(&self.pickler);
+  for (size_t i = 0; i < history->track_count; i++) vs_replay_free(&replays[i]);
+  free(replays);
+  vs_arena_free(&self.arena);
+  return warning;
+}

@@ -1,0 +1,136 @@
+#include "exporters/pytorch/import.h"
+
+#include "base/id.h"
+#include "base/text.h"
+#include "exporters/pytorch/baseline.h"
+#include "exporters/pytorch/unpickler.h"
+
+enum { CHUNK_MARKS = 16384 };
+
+typedef struct {
+  vs_objects objects;
+  vs_file_contents contents;
+  vs_history *history;
+  bool trace_has_stacks;
+  size_t unknown_events;
+
+  /* Of the track being written. */
+  vs_track track;
+  vs_event_writer writer;
+  vs_pb_chunk *chunk;
+  size_t next_mark;
+} importer;
+
+static void begin_chunk(importer *self) {
+  self->chunk = VS_PB_NEW(&self->objects.arena, chunk);
+  self->chunk->first_event = self->track.events;
+}
+
+static void seal_chunk(importer *self) {
+  vs_arena *arena = &self->history->arena;
+  VS_APPEND(arena, self->track.chunks, self->track.chunk_count, vs_events_seal(&self->writer, self->chunk, arena));
+  begin_chunk(self);
+}
+
+static void add_marks_before(importer *self, int64_t time_us) {
+  vs_file_contents *contents = &self->contents;
+  for (; self->next_mark < contents->mark_count && contents->marks[self->next_mark]->time_us < time_us; self->next_mark++) {
+    vs_pb_mark *mark = contents->marks[self->next_mark];
+    mark->event = self->track.events;
+    VS_PB_ADD(&self->objects.arena, self->chunk, marks, mark);
+    if (self->chunk->n_marks == CHUNK_MARKS) seal_chunk(self);
+  }
+}
+
+static void widen_recording(vs_pb_recording *recording, int64_t time_us) {
+  if (time_us && (!recording->started_us || time_us < recording->started_us)) recording->started_us = time_us;
+  recording->stopped_us = VS_MAX(recording->stopped_us, time_us);
+}
+
+static void add_track(importer *self, uint32_t number) {
+  const vs_file_gpu *gpu = &self->contents.gpus[number];
+  vs_baseline baseline = vs_baseline_derive(&self->objects, gpu, !self->trace_has_stacks);
+  self->track = (vs_track){number};
+  self->next_mark = 0;
+  begin_chunk(self);
+  if (gpu->trace.count) {
+    baseline.layout->time_us = vs_object_event(&self->objects, gpu->trace.items[0])->time_us;
+    self->chunk->layout = baseline.layout;
+    seal_chunk(self);
+  }
+  for (size_t i = 0; i < gpu->trace.count; i++) {
+    vs_event event = vs_unpack_event(&self->objects, vs_object_event(&self->objects, gpu->trace.items[i]));
+    self->unknown_events += !event.action;
+    if (!event.action) continue;
+    add_marks_before(self, event.time_us);
+    vs_events_write(&self->writer, &event);
+    self->track.events++;
+    widen_recording(self->history->recording, event.time_us);
+    if (self->writer.count == VS_BATCH_EVENTS) seal_chunk(self);
+  }
+  add_marks_before(self, INT64_MAX);
+  self->chunk->layout = gpu->layout;
+  self->chunk->dropped_events = gpu->missing_events;
+  self->chunk->stopped_early = baseline.stopped_early || gpu->has_gaps;
+  seal_chunk(self);
+  VS_APPEND(&self->history->arena, self->history->tracks, self->history->track_count, self->track);
+}
+
+/* With PyTorch's recorder on, a GPU that was never used still has its snapshot events. */
+static bool is_used(const importer *self, const vs_file_gpu *gpu) {
+  for (size_t i = 0; i < gpu->trace.count; i++)
+    if (vs_object_event(&self->objects, gpu->trace.items[i])->action != VS_ACTION_SNAPSHOT) return true;
+  return gpu->layout->n_segments > 0;
+}
+
+static void describe(importer *self) {
+  vs_history *history = self->history;
+  vs_arena *arena = &history->arena;
+  history->process = VS_PB_NEW(arena, process);
+  history->process->process_id = vs_arena_format(arena, "%s%s", vs_id_of(vs_random()).text, vs_id_of(vs_random()).text);
+  history->process->source = VS_PB(SOURCE, FILE);
+  char host[VS_MAX_NAME_BYTES + 1];
+  vs_text_copy(host, sizeof host, self->contents.host ? self->contents.host : "");
+  history->process->host = vs_arena_text(arena, host);
+  history->process->pid = self->contents.pid;
+  history->status = VS_PB_NEW(arena, status);
+  history->liveness = VS_PB(LIVENESS, EXITED);
+
+  /* Under context="state" only blocks have frames. The option keeps ours off the exported trace. */
+  for (size_t i = 0; i < self->objects.event_count && !self->trace_has_stacks; i++)
+    self->trace_has_stacks = self->objects.events[i].stack;
+  vs_options options = {VS_ENABLED_ALL, self->trace_has_stacks ? VS_CONTEXT_ALL : VS_CONTEXT_STATE, VS_STACKS_PYTHON};
+  history->recording = VS_PB_NEW(arena, recording);
+  history->recording->recording_id = vs_arena_text(arena, vs_id_of(vs_random()).text);
+  history->recording->options = vs_pb_options_of(arena, &options);
+}
+
+static int convert(importer *self, const vs_pickle_source *source) {
+  vs_object root;
+  VS_TRY(vs_unpickle(source, &self->objects, &root));
+  VS_TRY(vs_schema_read(&self->objects, root, &self->contents));
+  describe(self);
+  for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++)
+    if (is_used(self, &self->contents.gpus[gpu])) add_track(self, gpu);
+  return VS_OK;
+}
+
+int vs_pytorch_import(const vs_pickle_source *source, vs_history *history, vs_frames *symbols,
+                      const char **warning) {
+  *history = (vs_history){0};
+  importer self = {.history = history};
+  vs_objects_begin(&self.objects, &history->arena);
+  int status = convert(&self, source);
+  vs_events_free(&self.writer);
+  vs_frames made = vs_objects_finish(&self.objects);
+  for (size_t i = 0; i < made.count && status == VS_OK; i++) status = vs_symbols_add(&history->symbols, made.items[i]);
+  if (status < 0) {
+    vs_history_free(history);
+    return status;
+  }
+  if (symbols) *symbols = made;
+  if (self.unknown_events)
+    *warning = vs_arena_format(&history->arena, "%zu events have actions that this version does not know, and are left out",
+                               self.unknown_events);
+  return VS_OK;
+}

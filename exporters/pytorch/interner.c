@@ -1,0 +1,90 @@
+#include "exporters/pytorch/interner.h"
+
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "base/stack_ids.h"
+#include "history/codec.h"
+
+#define SYMBOLS_BYTES (4 * VS_MIB)
+
+enum { ENTRY_BYTES = 16 };
+
+static void flush(vs_interner *interner) {
+  if (!interner->pending) return;
+  vs_frames *symbols = &interner->symbols;
+  VS_APPEND(interner->arena, symbols->items, symbols->count, vs_codec_compress(interner->arena, interner->pending));
+  vs_arena_free(&interner->pending_arena);
+  interner->pending = NULL;
+  interner->pending_bytes = 0;
+}
+
+static vs_pb_symbols *make_room(vs_interner *interner, size_t size_bytes) {
+  if (interner->pending_bytes > SYMBOLS_BYTES) flush(interner);
+  if (!interner->pending) interner->pending = VS_PB_NEW(&interner->pending_arena, symbols);
+  interner->pending_bytes += size_bytes;
+  return interner->pending;
+}
+
+/* PyTorch does not say which frames are native. */
+static bool looks_native(const char *filename, uint32_t line) {
+  static const char *const endings[] = {".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".S", ".tcc"};
+  const char *ending = strrchr(filename, '.');
+  for (size_t i = 0; ending && i < VS_COUNT(endings); i++)
+    if (strcmp(ending, endings[i]) == 0) return true;
+  return line == 0 && !(ending && strcmp(ending, ".py") == 0);
+}
+
+uint32_t vs_interner_site(vs_interner *interner, const char *filename, const char *name, uint32_t line) {
+  uint64_t key = vs_hash_word(vs_hash_word(vs_hash_word(0, line), (uintptr_t)filename), (uintptr_t)name);
+  uint32_t id = (uint32_t)vs_map_get(&interner->site_ids, key);
+  if (id) return id;
+  vs_pb_symbols *symbols = make_room(interner, ENTRY_BYTES + strlen(filename) + strlen(name));
+  vs_arena *arena = &interner->pending_arena;
+  vs_pb_frame *frame = VS_PB_NEW(arena, frame);
+  frame->filename = (char *)filename;
+  frame->name = (char *)name;
+  frame->line = line;
+  frame->native = looks_native(filename, line);
+  vs_pb_site *site = VS_PB_NEW(arena, site);
+  site->id = (uint32_t)interner->site_ids.count + 1;
+  VS_PB_ADD(arena, site, frames, frame);
+  VS_PB_ADD(arena, symbols, sites, site);
+  vs_need_memory(vs_map_put(&interner->site_ids, key, site->id) == VS_OK);
+  return site->id;
+}
+
+static uint32_t node(vs_interner *interner, uint32_t parent, uint32_t site) {
+  uint64_t key = (uint64_t)parent << 32 | site;
+  uint32_t id = (uint32_t)vs_map_get(&interner->node_ids, key);
+  if (id) return id;
+  id = (uint32_t)interner->node_ids.count + VS_FIRST_STACK;
+  vs_need_memory(vs_map_put(&interner->node_ids, key, id) == VS_OK);
+  interner->stacks = vs_extend(interner->stacks, &interner->stack_capacity, id, sizeof *interner->stacks);
+  interner->stacks[id] = (vs_interned_stack){parent, site};
+  vs_pb_symbols *symbols = make_room(interner, ENTRY_BYTES);
+  VS_PB_ADD(&interner->pending_arena, symbols, stack_ids, id);
+  VS_PB_ADD(&interner->pending_arena, symbols, stack_parents, parent);
+  VS_PB_ADD(&interner->pending_arena, symbols, stack_sites, site);
+  return id;
+}
+
+uint32_t vs_interner_stack(vs_interner *interner, const uint32_t *sites, size_t count) {
+  if (count == 0) return VS_STACK_NONE;
+  uint64_t key = 0;
+  for (size_t i = 0; i < count; i++) key = vs_hash_word(key, sites[i]);
+  uint32_t id = (uint32_t)vs_map_get(&interner->stack_ids, key);
+  if (id) return id;
+  while (count > 0) id = node(interner, id, sites[--count]);
+  vs_need_memory(vs_map_put(&interner->stack_ids, key, id) == VS_OK);
+  return id;
+}
+
+vs_frames vs_interner_finish(vs_interner *interner) {
+  flush(interner);
+  vs_map_free(&interner->site_ids);
+  vs_map_free(&interner->node_ids);
+  vs_map_free(&interner->stack_ids);
+  free(interner->stacks);
+  return interner->symbols;
+}

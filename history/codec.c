@@ -1,0 +1,117 @@
+/* Whatever comes from the network or the store is checked here, once. The rest of history/ trusts
+ * the shape of a message, though not that its events make sense. */
+#include "history/codec.h"
+
+#include <stdlib.h>
+#include <zstd.h>
+
+#include "base/limits.h"
+#include "base/stack_ids.h"
+
+enum { COMPRESSION_LEVEL = 3 };
+
+vs_bytes vs_codec_compress_bytes(vs_arena *arena, vs_bytes bytes) {
+  ZSTD_CCtx *context = ZSTD_createCCtx();
+  vs_need_memory(context);
+  ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+  ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+  size_t room = ZSTD_compressBound(bytes.size);
+  void *buffer = vs_resize(NULL, room, 1);
+  size_t size = ZSTD_compress2(context, buffer, room, bytes.data, bytes.size);
+  vs_need_memory(!ZSTD_isError(size));
+  vs_bytes frame = {vs_arena_copy(arena, buffer, size), size};
+  free(buffer);
+  ZSTD_freeCCtx(context);
+  return frame;
+}
+
+vs_bytes vs_codec_compress(vs_arena *arena, const void *message) {
+  vs_arena scratch = {0};
+  vs_bytes frame = vs_codec_compress_bytes(arena, vs_pb_pack(&scratch, message));
+  vs_arena_free(&scratch);
+  return frame;
+}
+
+static void *expand(vs_arena *arena, const ProtobufCMessageDescriptor *type, vs_bytes frame) {
+  /* The codes for an unknown size and for an error are both huge. */
+  unsigned long long size = ZSTD_getFrameContentSize(frame.data, frame.size);
+  if (size > VS_MAX_EXPANDED_BYTES) {
+    vs_error_set("a %s is not a zstd frame that states a size of at most %d MiB", type->short_name,
+                 (int)(VS_MAX_EXPANDED_BYTES / VS_MIB));
+    return NULL;
+  }
+  uint8_t *packed = vs_resize(NULL, size, 1);
+  void *message = NULL;
+  if (ZSTD_decompress(packed, size, frame.data, frame.size) == size)
+    message = vs_pb_unpack(arena, type, (vs_bytes){packed, size});
+  else
+    vs_error_set("a %s is damaged", type->short_name);
+  free(packed);
+  return message;
+}
+
+#define REQUIRE(condition, what)                                                                   \
+  if (!(condition)) return vs_fail(VS_ERR_CORRUPT, "a history is malformed: " what)
+
+static int check_events(const vs_pb_events *events) {
+  size_t count = events->actions.len;
+  REQUIRE(events->n_time_deltas_us == count && events->n_address_deltas == count &&
+              events->n_sizes == count && events->n_stacks == count && events->n_lanes == count,
+          "the columns of its events differ in length");
+  for (size_t i = 0; i < count; i++) {
+    uint8_t action = events->actions.data[i];
+    REQUIRE(action >= VS_ACTION_ALLOC && action <= VS_ACTION_OOM, "an action is unknown");
+    REQUIRE(events->lanes[i] < events->n_lane_table, "an event's lane is not in the table");
+  }
+  return VS_OK;
+}
+
+/* Moves `end` from that of the segment before to this one's. */
+static int check_segment(const vs_pb_segment *segment, uint64_t *end) {
+  size_t count = segment->block_states.len;
+  REQUIRE(count > 0 && segment->n_block_sizes == count && segment->n_block_requested_sizes == count &&
+              (segment->n_block_stacks == count || segment->n_block_stacks == 0),
+          "a segment's columns are empty or differ in length");
+  REQUIRE(segment->address >= *end, "segments overlap or are out of order");
+  *end = segment->address;
+  for (size_t i = 0; i < count; i++) {
+    REQUIRE(segment->block_states.data[i] <= VS_BLOCK_PENDING_FREE, "a block's state is unknown");
+    REQUIRE(segment->block_sizes[i] > 0 && !__builtin_add_overflow(*end, segment->block_sizes[i], end),
+            "a block's size is impossible");
+  }
+  return VS_OK;
+}
+
+static int check_layout(const vs_pb_layout *layout) {
+  uint64_t end = 0;
+  for (size_t i = 0; layout && i < layout->n_segments; i++)
+    VS_TRY(check_segment(layout->segments[i], &end));
+  return VS_OK;
+}
+
+vs_pb_chunk *vs_codec_expand_chunk(vs_arena *arena, vs_bytes frame) {
+  vs_pb_chunk *chunk = expand(arena, VS_PB_TYPE(chunk), frame);
+  if (!chunk) return NULL;
+  if (!chunk->events) chunk->events = VS_PB_NEW(arena, events);
+  return check_events(chunk->events) == VS_OK && check_layout(chunk->layout) == VS_OK ? chunk : NULL;
+}
+
+static int check_symbols(const vs_pb_symbols *symbols) {
+  size_t count = symbols->n_stack_ids;
+  REQUIRE(symbols->n_stack_parents == count && symbols->n_stack_sites == count,
+          "the columns of its stacks differ in length");
+  for (size_t i = 0; i < count; i++)
+    REQUIRE(symbols->stack_ids[i] >= VS_FIRST_STACK && symbols->stack_parents[i] < symbols->stack_ids[i],
+            "a stack's id is reserved, or not above its parent's");
+  return VS_OK;
+}
+
+vs_pb_symbols *vs_codec_expand_symbols(vs_arena *arena, vs_bytes frame) {
+  vs_pb_symbols *symbols = expand(arena, VS_PB_TYPE(symbols), frame);
+  return symbols && check_symbols(symbols) == VS_OK ? symbols : NULL;
+}
+
+vs_pb_checkpoint *vs_codec_expand_checkpoint(vs_arena *arena, vs_bytes frame) {
+  vs_pb_checkpoint *checkpoint = expand(arena, VS_PB_TYPE(checkpoint), frame);
+  return checkpoint && check_layout(checkpoint->layout) == VS_OK ? checkpoint : NULL;
+}

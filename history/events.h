@@ -1,0 +1,52 @@
+/* Events one at a time, into and out of the columns of a chunk. */
+#ifndef VS_HISTORY_EVENTS_H
+#define VS_HISTORY_EVENTS_H
+
+#include "base/map.h"
+#include "proto/wire.h"
+
+typedef struct {
+  vs_action action;
+  uint32_t stack;
+  int64_t time_us;
+  uint64_t address;
+  uint64_t size_bytes;
+  vs_lane lane;
+} vs_event;
+
+static inline uint64_t vs_lane_hash(vs_lane lane) {
+  return vs_hash_word(vs_hash_word(vs_hash_word(0, lane.stream), lane.pool[0]), lane.pool[1]);
+}
+
+/* All zeros is an empty writer. */
+typedef struct {
+  vs_pb_events columns;
+  size_t count;
+  size_t capacity;
+  vs_event previous;
+  uint32_t previous_lane;
+  vs_map lane_indexes;
+  vs_arena lane_arena;
+} vs_event_writer;
+
+void vs_events_write(vs_event_writer *writer, const vs_event *event);
+
+/* Compresses the chunk with the events written so far, and empties the writer. */
+vs_bytes vs_events_seal(vs_event_writer *writer, vs_pb_chunk *chunk, vs_arena *arena);
+void vs_events_free(vs_event_writer *writer);
+
+/* Turns `event` from number index - 1, or zeros, into number `index`. */
+static inline void vs_events_read(const vs_pb_events *columns, size_t index, vs_event *event) {
+  event->action = (vs_action)columns->actions.data[index];
+  event->stack = columns->stacks[index];
+  event->time_us = (int64_t)((uint64_t)event->time_us + columns->time_deltas_us[index]);
+  event->address += (uint64_t)columns->address_deltas[index];
+  event->size_bytes = columns->sizes[index];
+  if (index == 0 || columns->lanes[index] != columns->lanes[index - 1])
+    event->lane = vs_pb_lane_read(columns->lane_table[columns->lanes[index]]);
+}
+
+/* PyTorch's name for it. */
+const char *vs_action_name(vs_action action);
+
+#endif

@@ -1,0 +1,41 @@
+#include "history/history.h"
+
+#include "history/codec.h"
+
+uint64_t vs_history_window_begin(const vs_pb_recording *recording, uint64_t events) {
+  vs_options options;
+  if (!recording || vs_pb_options_read(recording->options, &options) < 0) return 0;
+  if (options.enabled != VS_ENABLED_ALL) return events;
+  return options.max_entries && events > options.max_entries ? events - options.max_entries : 0;
+}
+
+void vs_history_replay(const vs_track *track, vs_replay *replay, vs_watcher *watcher) {
+  vs_replay_begin(replay, watcher);
+  vs_arena arena = {0};
+  const vs_pb_checkpoint *checkpoint =
+      track->checkpoint.size ? vs_codec_expand_checkpoint(&arena, track->checkpoint) : NULL;
+  if (checkpoint) vs_replay_restore(replay, checkpoint);
+  bool damaged = false;
+  for (size_t i = 0; i < track->chunk_count; i++) {
+    vs_arena_free(&arena);
+    const vs_pb_chunk *chunk = vs_codec_expand_chunk(&arena, track->chunks[i]);
+    if (chunk) vs_replay_chunk(replay, chunk);
+    damaged |= !chunk;
+  }
+  vs_arena_free(&arena);
+  vs_replay_skip_to(replay, track->events);
+  /* It may have held a layout and no events, and so have left no gap. */
+  replay->model.estimated |= damaged;
+}
+
+const vs_pb_counters *vs_history_counters(const vs_history *history, uint32_t gpu) {
+  for (size_t i = 0; history->status && i < history->status->n_counters; i++)
+    if (history->status->counters[i]->gpu == gpu) return history->status->counters[i];
+  return NULL;
+}
+
+void vs_history_free(vs_history *history) {
+  vs_symbols_free(&history->symbols);
+  vs_arena_free(&history->arena);
+  *history = (vs_history){0};
+}

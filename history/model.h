@@ -1,0 +1,69 @@
+/* An allocator's segments and blocks, as events and layouts imply them. */
+#ifndef VS_HISTORY_MODEL_H
+#define VS_HISTORY_MODEL_H
+
+#include "base/tree.h"
+#include "history/events.h"
+
+typedef struct vs_model_block {
+  uint64_t address;
+  uint64_t size_bytes;
+  uint64_t requested_bytes; /* This and the stack mean nothing while it is free. */
+  uint64_t stream;
+  struct vs_model_block *previous; /* Within its segment. */
+  struct vs_model_block *next;
+  uint64_t tag; /* For a watcher's own use, while the block is live. */
+  uint32_t stack;
+  uint8_t state; /* A vs_block_state. A block is live unless it is free. */
+  bool expandable;
+} vs_model_block;
+
+typedef struct vs_model_segment {
+  RB_ENTRY(vs_model_segment) node;
+  uint64_t address;
+  uint64_t size_bytes;
+  vs_lane lane;
+  vs_model_block *first;
+  uint32_t stack;
+  bool expandable;
+  bool small;
+} vs_model_segment;
+
+typedef struct {
+  uint64_t requested_bytes;
+  uint64_t allocated_bytes;
+  uint64_t active_bytes;
+  uint64_t reserved_bytes;
+} vs_totals;
+
+/* Zeros, with the callback set, is an empty model. */
+typedef struct vs_model {
+  /* Called as a block becomes live, and just before it stops being so. */
+  void (*on_change)(struct vs_model *model, vs_model_block *block, bool born);
+  vs_totals totals;
+  vs_policy policy;
+  bool estimated; /* An event did not fit, and was made to. */
+  RB_HEAD(vs_model_segments, vs_model_segment) segments;
+  vs_map blocks; /* All of them, by address. */
+  vs_model_block *spare;
+  vs_arena arena;
+} vs_model;
+
+/* Accepts any event. One that does not fit changes as little as will make it fit. */
+void vs_model_apply(vs_model *model, const vs_event *event);
+
+/* Takes the layout as the truth. A live block that the model also has keeps its stack and tag, and
+ * others with no stack of their own get `unknown_stack`. Returns whether the model had it right. */
+bool vs_model_replace(vs_model *model, const vs_pb_layout *layout, uint32_t unknown_stack);
+
+vs_pb_layout *vs_model_describe(vs_model *model, vs_arena *arena);
+
+/* Segments by address: the first for NULL, and NULL after the last. */
+vs_model_segment *vs_model_next_segment(vs_model *model, vs_model_segment *segment);
+
+void vs_model_free(vs_model *model);
+
+/* Verifies every invariant, slowly. For tests. */
+int vs_model_check(vs_model *model);
+
+#endif

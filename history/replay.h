@@ -1,0 +1,80 @@
+/* Replays one track: the state of its allocator, its peaks, its gaps and what each stack held. */
+#ifndef VS_HISTORY_REPLAY_H
+#define VS_HISTORY_REPLAY_H
+
+#include "base/limits.h"
+#include "history/model.h"
+
+typedef struct vs_replay vs_replay;
+
+/* Any function may be NULL. */
+typedef struct vs_watcher {
+  /* Before the event is applied: replay->events is its index. */
+  void (*before_event)(struct vs_watcher *watcher, vs_replay *replay, const vs_event *event);
+  /* After an event, or with NULL, after a layout. */
+  void (*after_step)(struct vs_watcher *watcher, vs_replay *replay, const vs_event *event);
+  void (*on_block)(struct vs_watcher *watcher, vs_replay *replay, vs_model_block *block, bool born);
+  /* A chunk's marks come before its events. */
+  void (*on_mark)(struct vs_watcher *watcher, const vs_pb_mark *mark);
+} vs_watcher;
+
+/* What one stack holds, in requested bytes. */
+typedef struct {
+  uint64_t bytes;
+  uint64_t blocks;
+} vs_holding;
+
+typedef struct {
+  uint32_t stack;
+  uint64_t allocations;
+  vs_holding now;
+  vs_holding saved;    /* As it was at peak number `saved_peak`. */
+  uint64_t saved_peak;
+} vs_rollup;
+
+typedef struct {
+  int64_t begin_us;
+  int64_t end_us; /* 0 if it has not ended. */
+  uint64_t events;
+} vs_gap;
+
+struct vs_replay {
+  vs_model model;
+  vs_watcher *watcher;
+  uint64_t events; /* So far, those of lost chunks included. */
+  int64_t began_us;
+  int64_t time_us;
+  bool has_baseline;
+  bool synchronized; /* The model has seen every event since the last layout. */
+
+  vs_totals peaks; /* Each on its own. "The peak" is that of requested bytes. */
+  int64_t peak_time_us;
+  uint64_t peak_events; /* How many events had happened at the peak. */
+  uint64_t peak_number;
+  uint64_t ooms;
+
+  uint64_t missing_events;
+  vs_gap gaps[VS_MAX_GAPS]; /* The last one grows to take in any more. */
+  size_t gap_count;
+
+  vs_rollup *rollups;
+  size_t rollup_count;
+  size_t rollup_capacity;
+  vs_map rollup_numbers; /* From a stack to its index + 1. */
+};
+
+/* The watcher may be NULL. A replay must not be moved. */
+void vs_replay_begin(vs_replay *replay, vs_watcher *watcher);
+
+/* Only on a replay that has just begun. */
+void vs_replay_restore(vs_replay *replay, const vs_pb_checkpoint *checkpoint);
+void vs_replay_chunk(vs_replay *replay, const vs_pb_chunk *chunk);
+
+/* Accounts for events that the store has lost, up to this index. */
+void vs_replay_skip_to(vs_replay *replay, uint64_t events);
+
+vs_pb_checkpoint *vs_replay_checkpoint(vs_replay *replay, vs_arena *arena);
+vs_holding vs_replay_at_peak(const vs_replay *replay, const vs_rollup *rollup);
+void vs_replay_free(vs_replay *replay);
+
+#endif

@@ -1,0 +1,25 @@
+/* The headline figures of a history. */
+#ifndef VS_HISTORY_SUMMARY_H
+#define VS_HISTORY_SUMMARY_H
+
+#include "history/history.h"
+
+/* From a finished replay of the track. */
+vs_pb_summary *vs_summary_of_track(vs_arena *arena, const vs_history *history, const vs_track *track,
+                                   const vs_replay *replay);
+
+/* For a history with no tracks. */
+vs_pb_summary *vs_summary_of_counters(vs_arena *arena, const vs_history *history,
+                                      const vs_pb_counters *counters);
+
+/* Whether the history has neither a recording nor a snapshot. */
+bool vs_summary_needs_counters(const vs_history *history);
+
+/* Adds one summary for each GPU with any memory or events. */
+void vs_summary_add_all(vs_arena *arena, const vs_history *history,
+                        vs_pb_get_summary_response *response);
+
+/* A sentence on what keeps the figures from being exact, or NULL if they are. */
+const char *vs_summary_warning(vs_arena *arena, const vs_pb_summary *summary);
+
+#endif

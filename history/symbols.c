@@ -1,0 +1,77 @@
+#include "history/symbols.h"
+
+#include "base/limits.h"
+#include "base/stack_ids.h"
+#include "history/codec.h"
+
+typedef struct {
+  uint32_t parent;
+  uint32_t site;
+} node;
+
+int vs_symbols_add(vs_symbols *symbols, vs_bytes frame) {
+  const vs_pb_symbols *added = vs_codec_expand_symbols(&symbols->arena, frame);
+  if (!added) return VS_ERR_CORRUPT;
+  for (size_t i = 0; i < added->n_sites; i++)
+    vs_need_memory(vs_map_put(&symbols->sites, added->sites[i]->id, (uintptr_t)added->sites[i]) == VS_OK);
+  node *nodes = vs_arena_alloc(&symbols->arena, added->n_stack_ids, sizeof *nodes);
+  for (size_t i = 0; i < added->n_stack_ids; i++) {
+    nodes[i] = (node){added->stack_parents[i], added->stack_sites[i]};
+    vs_need_memory(vs_map_put(&symbols->stacks, added->stack_ids[i], (uintptr_t)&nodes[i]) == VS_OK);
+  }
+  return VS_OK;
+}
+
+void vs_symbols_free(vs_symbols *symbols) {
+  vs_map_free(&symbols->sites);
+  vs_map_free(&symbols->stacks);
+  vs_arena_free(&symbols->arena);
+}
+
+const vs_pb_frame *vs_symbols_next(vs_frame_cursor *cursor) {
+  static const vs_pb_frame unknown = {.filename = "??", .name = "??"};
+  if (cursor->depth++ >= VS_MAX_READ_FRAMES) return NULL;
+  if (!cursor->site || cursor->next_frame == cursor->site->n_frames) {
+    if (cursor->stack < VS_FIRST_STACK) return NULL;
+    const node *at = (const node *)vs_map_get(&cursor->symbols->stacks, cursor->stack);
+    cursor->stack = at ? at->parent : VS_STACK_NONE;
+    cursor->site = at ? (const vs_pb_site *)vs_map_get(&cursor->symbols->sites, at->site) : NULL;
+    cursor->next_frame = 0;
+    if (!cursor->site || cursor->site->n_frames == 0) return &unknown;
+  }
+  return cursor->site->frames[cursor->next_frame++];
+}
+
+bool vs_symbols_is_users(const vs_pb_frame *frame) {
+  static const char *const library_marks[] = {
+      "site-packages", "dist-packages", "/lib/python", "/lib64/python", "\\Lib\\", "\\lib\\", "<frozen ",
+      "/usr/include/", "/sysdeps/", "/csu/", "/nptl/", "/usr/local/src/", "/conda-bld/", "/aten/src/", "/c10/",
+      "/torch/csrc/", "Python/", "Objects/", "Modules/", "Include/"};
+  if (frame->line == 0 || !*frame->filename || strcmp(frame->filename, "??") == 0) return false;
+  for (size_t i = 0; i < VS_COUNT(library_marks); i++) {
+    /* The last few name CPython's own C files, and may be anybody's folders otherwise. */
+    bool is_for_native = library_marks[i][0] >= 'A' && library_marks[i][0] <= 'Z';
+    if ((frame->native || !is_for_native) && strstr(frame->filename, library_marks[i])) return false;
+  }
+  return true;
+}
+
+const vs_pb_frame *vs_symbols_user_frame(const vs_symbols *symbols, uint32_t stack) {
+  vs_frame_cursor cursor = {symbols, stack};
+  const vs_pb_frame *frame = vs_symbols_next(&cursor);
+  while (frame && !vs_symbols_is_users(frame)) frame = vs_symbols_next(&cursor);
+  return frame;
+}
+
+const char *vs_symbols_label(uint32_t stack) {
+  switch (stack) {
+  case VS_STACK_BEFORE_RECORDING:
+    return "live before the recording";
+  case VS_STACK_DURING_GAP:
+    return "allocated during a gap in the recording";
+  case VS_STACK_TABLE_FULL:
+    return "stack not kept: the process has too many";
+  default:
+    return stack < VS_FIRST_STACK ? "no stack" : NULL;
+  }
+}

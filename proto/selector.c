@@ -1,0 +1,88 @@
+#include "proto/selector.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static int add_ranks(vs_arena *arena, vs_pb_selector *selector, const char *list) {
+  char *rest = vs_arena_text(arena, list);
+  for (const char *item; (item = strsep(&rest, ","));) {
+    uint64_t rank;
+    VS_TRY(vs_parse_number("a rank", item, UINT32_MAX, &rank));
+    VS_PB_ADD(arena, selector, ranks, (uint32_t)rank);
+  }
+  return VS_OK;
+}
+
+int vs_selector_set(vs_arena *arena, vs_pb_selector *selector, const char *key, const char *value) {
+  const struct {
+    const char *key;
+    char **member;
+  } texts[] = {{"job", &selector->job},
+               {"host", &selector->host},
+               {"run", &selector->run_id},
+               {"process", &selector->process_id},
+               {"recording", &selector->recording_id},
+               {"snapshot", &selector->snapshot_id}};
+  for (size_t i = 0; i < VS_COUNT(texts); i++) {
+    if (strcmp(key, texts[i].key) != 0) continue;
+    /* An unset shell variable must not select everything. */
+    if (!*value || !vs_text_is_utf8(value))
+      return vs_fail(VS_ERR_INVALID, "the %s must be UTF-8 text, and not empty", key);
+    *texts[i].member = vs_arena_text(arena, value);
+    return VS_OK;
+  }
+  if (strcmp(key, "rank") == 0) return add_ranks(arena, selector, value);
+  if (strcmp(key, "all") == 0) return vs_parse_switch(key, value, &selector->all);
+  if (strcmp(key, "all-runs") == 0) return vs_parse_switch(key, value, &selector->all_runs);
+  if (strcmp(key, "label") != 0) return vs_fail(VS_ERR_NOT_FOUND, "'%s' is not a way to select", key);
+  vs_pb_label *label;
+  VS_TRY(vs_pb_label_parse(arena, value, &label));
+  VS_PB_ADD(arena, selector, labels, label);
+  return VS_OK;
+}
+
+bool vs_selector_is_glob(const char *pattern) {
+  return strpbrk(pattern, "*?[\\");
+}
+
+char *vs_selector_escape(vs_arena *arena, const char *name) {
+  char *escaped = vs_arena_alloc(arena, 2, strlen(name) + 1);
+  for (char *to = escaped; *name; *to++ = *name++)
+    if (strchr("*?[\\", *name)) *to++ = '\\';
+  return escaped;
+}
+
+bool vs_selector_name_matches(const char *pattern, const char *name) {
+  return !*pattern || strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+static bool has_label(const vs_pb_process *process, const vs_pb_label *wanted) {
+  for (size_t i = 0; i < process->n_labels; i++)
+    if (strcmp(process->labels[i]->key, wanted->key) == 0 &&
+        strcmp(process->labels[i]->value, wanted->value) == 0)
+      return true;
+  return false;
+}
+
+static bool id_matches(const char *wanted, const char *id) {
+  return !*wanted || strcmp(wanted, id) == 0;
+}
+
+bool vs_selector_matches(const vs_pb_selector *selector, const vs_pb_process *process) {
+  bool has_rank = selector->n_ranks == 0;
+  for (size_t i = 0; i < selector->n_ranks; i++) has_rank |= selector->ranks[i] == process->rank;
+  for (size_t i = 0; i < selector->n_labels; i++)
+    if (!has_label(process, selector->labels[i])) return false;
+  return has_rank && vs_selector_name_matches(selector->job, process->job) &&
+         vs_selector_name_matches(selector->host, process->host) &&
+         id_matches(selector->run_id, process->run_id) &&
+         id_matches(selector->process_id, process->process_id);
+}
+
+bool vs_selector_is_empty(const vs_pb_selector *selector) {
+  return !*selector->job && !*selector->host && !selector->n_ranks && !selector->n_labels &&
+         !*selector->run_id && !*selector->process_id && !*selector->recording_id &&
+         !*selector->snapshot_id;
+}

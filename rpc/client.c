@@ -1,0 +1,156 @@
+#include "rpc/client.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "rpc/common.h"
+
+struct vs_rpc_client {
+  grpc_channel *channel;
+  char *address;
+};
+
+struct vs_rpc_stream {
+  const vs_rpc_client *client;
+  grpc_completion_queue *queue;
+  grpc_call *call;
+  grpc_metadata_array headers;
+  bool began;       /* The sender's. */
+  bool has_headers; /* The receiver's. */
+};
+
+vs_rpc_client *vs_rpc_client_open(const char *address) {
+  vs_rpc_init();
+  grpc_arg settings[] = {
+      /* A proxy for the job's downloads is not the way to a server inside the cluster. */
+      VS_RPC_NUMBER(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+      VS_RPC_NUMBER(GRPC_ARG_ENABLE_RETRIES, 0),
+      VS_RPC_NUMBER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, VS_MAX_MESSAGE_BYTES),
+      VS_RPC_NUMBER(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, VS_RECONNECT_MIN_MS),
+      VS_RPC_NUMBER(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, VS_RECONNECT_MAX_MS),
+      VS_RPC_NUMBER(GRPC_ARG_KEEPALIVE_TIME_MS, VS_RPC_KEEPALIVE_MS),
+      VS_RPC_NUMBER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, VS_RPC_KEEPALIVE_MS),
+      VS_RPC_NUMBER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
+  };
+  grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+  vs_rpc_client *client = vs_alloc(1, sizeof *client);
+  client->channel =
+      grpc_channel_create(address, credentials, &(grpc_channel_args){VS_COUNT(settings), settings});
+  grpc_channel_credentials_release(credentials);
+  client->address = strdup(address);
+  vs_need_memory(client->address);
+  return client;
+}
+
+void vs_rpc_client_close(vs_rpc_client *client) {
+  grpc_channel_destroy(client->channel);
+  free(client->address);
+  free(client);
+}
+
+vs_rpc_stream *vs_rpc_stream_open(vs_rpc_client *client, const char *method, int64_t timeout_ms,
+                                  bool patient) {
+  gpr_timespec deadline = timeout_ms ? gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                                    gpr_time_from_millis(timeout_ms, GPR_TIMESPAN))
+                                     : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  vs_rpc_stream *stream = vs_alloc(1, sizeof *stream);
+  stream->client = client;
+  stream->queue = grpc_completion_queue_create_for_pluck(NULL);
+  stream->call = grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, stream->queue,
+                                          grpc_slice_from_static_string(method), NULL, deadline, NULL);
+  grpc_op begin = {GRPC_OP_SEND_INITIAL_METADATA, patient ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0};
+  stream->began = grpc_call_start_batch(stream->call, &begin, 1, stream, NULL) == GRPC_CALL_OK &&
+                  grpc_completion_queue_pluck(stream->queue, stream,
+                                              gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL).success;
+  return stream;
+}
+
+static bool perform(vs_rpc_stream *stream, grpc_op *operations, size_t count) {
+  if (grpc_call_start_batch(stream->call, operations, count, operations, NULL) != GRPC_CALL_OK)
+    return false;
+  gpr_timespec never = gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  return grpc_completion_queue_pluck(stream->queue, operations, never, NULL).success;
+}
+
+static bool send_buffer(vs_rpc_stream *stream, grpc_byte_buffer *buffer) {
+  grpc_op send = {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = buffer};
+  bool sent = stream->began && perform(stream, &send, 1);
+  grpc_byte_buffer_destroy(buffer);
+  return sent;
+}
+
+bool vs_rpc_stream_send(vs_rpc_stream *stream, vs_bytes message) {
+  return send_buffer(stream, vs_rpc_buffer_of_bytes(message));
+}
+
+void vs_rpc_stream_end_sending(vs_rpc_stream *stream) {
+  if (stream->began) perform(stream, &(grpc_op){GRPC_OP_SEND_CLOSE_FROM_CLIENT}, 1);
+}
+
+void *vs_rpc_stream_receive(vs_rpc_stream *stream, vs_arena *arena,
+                            const ProtobufCMessageDescriptor *type) {
+  grpc_byte_buffer *buffer = NULL;
+  grpc_op operations[] = {
+      {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer},
+      {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&stream->headers}},
+  };
+  perform(stream, operations, stream->has_headers ? 1 : 2);
+  stream->has_headers = true;
+  if (!buffer) return NULL;
+  void *message = vs_pb_unpack(arena, type, vs_rpc_take_bytes(arena, buffer));
+  if (!message) grpc_call_cancel_with_status(stream->call, GRPC_STATUS_DATA_LOSS, vs_last_error(), NULL);
+  return message;
+}
+
+void vs_rpc_stream_cancel(vs_rpc_stream *stream) {
+  grpc_call_cancel(stream->call, NULL);
+}
+
+/* A failure that came from the server is in our words already. */
+static int explain(const vs_rpc_stream *stream, grpc_status_code code, const char *details) {
+  int status = vs_rpc_status_of_code(code);
+  const char *address = stream->client->address;
+  if (status == VS_OK) return VS_OK;
+  if (status == VS_ERR_TIMEOUT) return vs_fail(status, "the aggregator at %s did not answer in time", address);
+  if (status != VS_ERR_UNAVAILABLE) return vs_fail(status, "%s", details);
+  return vs_fail(status,
+                 "cannot use the aggregator at %s. Start one with `vramscope serve`, or give its "
+                 "gRPC address with --server or VRAMSCOPE_SERVER. (%s)",
+                 address, details);
+}
+
+int vs_rpc_stream_close(vs_rpc_stream *stream) {
+  grpc_metadata_array trailers = {0};
+  grpc_status_code code = GRPC_STATUS_UNKNOWN;
+  grpc_slice details = grpc_empty_slice();
+  perform(stream,
+          &(grpc_op){GRPC_OP_RECV_STATUS_ON_CLIENT, .data.recv_status_on_client = {&trailers, &code, &details}},
+          1);
+  vs_arena arena = {0};
+  int status = explain(stream, code, vs_rpc_text_of_slice(&arena, details));
+  vs_arena_free(&arena);
+  grpc_slice_unref(details);
+  grpc_metadata_array_destroy(&trailers);
+  grpc_metadata_array_destroy(&stream->headers);
+  grpc_call_unref(stream->call);
+  grpc_completion_queue_shutdown(stream->queue);
+  grpc_completion_queue_destroy(stream->queue);
+  free(stream);
+  return status;
+}
+
+vs_rpc_stream *vs_rpc_request(vs_rpc_client *client, const char *method, int64_t timeout_ms,
+                              const void *request) {
+  vs_rpc_stream *stream = vs_rpc_stream_open(client, method, timeout_ms, false);
+  send_buffer(stream, vs_rpc_buffer_of_message(request));
+  vs_rpc_stream_end_sending(stream);
+  return stream;
+}
+
+int vs_rpc_response(vs_rpc_stream *stream, vs_arena *arena, const ProtobufCMessageDescriptor *type, void *response) {
+  void *received = vs_rpc_stream_receive(stream, arena, type);
+  memcpy(response, &received, sizeof received);
+  VS_TRY(vs_rpc_stream_close(stream));
+  return received ? VS_OK : vs_fail(VS_ERR_IO, "the aggregator sent no answer");
+}

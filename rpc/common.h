@@ -1,0 +1,35 @@
+/* What the client and the server share. Nothing outside rpc/ includes this. */
+#ifndef VS_RPC_COMMON_H
+#define VS_RPC_COMMON_H
+
+#include <grpc/byte_buffer.h>
+#include <grpc/grpc.h>
+#include <grpc/support/alloc.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#else
+#include <grpc/grpc_security.h>
+#endif
+
+#include "proto/wire.h"
+
+/* Both ends ping an idle peer this often, and give it as long to answer. */
+enum { VS_RPC_KEEPALIVE_MS = 30000 };
+
+#define VS_RPC_NUMBER(name, number)                                                                \
+  { GRPC_ARG_INTEGER, name, .value.integer = (int)(number) }
+
+/* Starts gRPC, with its own log silent unless GRPC_VERBOSITY is set. */
+void vs_rpc_init(void);
+
+grpc_byte_buffer *vs_rpc_buffer_of_message(const void *message);
+grpc_byte_buffer *vs_rpc_buffer_of_bytes(vs_bytes bytes);
+
+/* Destroys the buffer. Empty if it cannot be read. */
+vs_bytes vs_rpc_take_bytes(vs_arena *arena, grpc_byte_buffer *buffer);
+char *vs_rpc_text_of_slice(vs_arena *arena, grpc_slice slice);
+
+grpc_status_code vs_rpc_code_of_status(int status);
+int vs_rpc_status_of_code(grpc_status_code code);
+
+#endif

@@ -1,0 +1,53 @@
+/* A gRPC server for an event loop. Its own thread only collects completions: every function here is
+ * called, and every callback runs, on the loop's thread. */
+#ifndef VS_RPC_SERVER_H
+#define VS_RPC_SERVER_H
+
+#include "proto/wire.h"
+#include "rpc/methods.h"
+
+typedef struct vs_rpc_server vs_rpc_server;
+typedef struct vs_rpc_call vs_rpc_call;
+
+/* The owner of a call. None of its callbacks runs after vs_rpc_finish(), or inside another function
+ * of this header. */
+typedef struct vs_rpc_handler {
+  /* Answers vs_rpc_read(). The message lasts until the callback returns. It is NULL at the end. */
+  void (*on_message)(struct vs_rpc_handler *handler, const vs_bytes *message);
+  /* All that was sent has left. May be NULL. */
+  void (*on_drained)(struct vs_rpc_handler *handler);
+  /* The client has gone. The call must still be finished. May be NULL. */
+  void (*on_cancelled)(struct vs_rpc_handler *handler);
+} vs_rpc_handler;
+
+typedef struct {
+  void *context;
+  /* The only callback on the server's thread. The loop must then call vs_rpc_server_dispatch(). */
+  void (*wake)(void *context);
+  /* Returns the call's owner, or NULL for an unknown method. */
+  vs_rpc_handler *(*on_call)(void *context, vs_rpc_call *call, const char *method);
+  /* After vs_rpc_server_stop(), when every call is finished. */
+  void (*on_stopped)(void *context);
+} vs_rpc_host;
+
+/* The address is HOST:PORT or unix:PATH. Returns the port. */
+int vs_rpc_server_start(const char *address, vs_rpc_host host, vs_rpc_server **server);
+void vs_rpc_server_dispatch(vs_rpc_server *server);
+
+/* Takes no more calls. */
+void vs_rpc_server_stop(vs_rpc_server *server);
+void vs_rpc_server_cancel_calls(vs_rpc_server *server);
+
+/* Only after on_stopped. */
+void vs_rpc_server_free(vs_rpc_server *server);
+
+/* Asks for the next message. The first is asked for already. */
+void vs_rpc_read(vs_rpc_call *call);
+
+/* Queues a copy of the message. */
+void vs_rpc_send(vs_rpc_call *call, const void *message);
+
+/* Sends the status after what is queued, and gives the call up. The text is for a failure. */
+void vs_rpc_finish(vs_rpc_call *call, int status, const char *text);
+
+#endif

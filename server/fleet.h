@@ -1,0 +1,40 @@
+/* The processes that are connected, or lately were: whom commands reach, and what /metrics shows. */
+#ifndef VS_SERVER_FLEET_H
+#define VS_SERVER_FLEET_H
+
+#include "base/limits.h"
+#include "base/tree.h"
+#include "proto/wire.h"
+#include "rpc/server.h"
+
+typedef struct vs_member {
+  RB_ENTRY(vs_member) node;
+  vs_arena identity_arena;
+  vs_pb_process *process;
+  vs_arena status_arena;
+  vs_pb_status *status;
+  uint64_t sequence; /* Of the batch that had the status. */
+  struct vs_ingest_stream *stream; /* Both are NULL once it has left. */
+  vs_rpc_call *call;
+  int64_t left_ms;
+  uint64_t trend[VS_TREND_SAMPLES]; /* Allocated bytes on all its GPUs, oldest first. */
+  size_t trend_count;
+  LIST_HEAD(, vs_awaited) awaited; /* Its unanswered commands. */
+} vs_member;
+
+typedef struct vs_fleet vs_fleet;
+
+vs_fleet *vs_fleet_new(void);
+
+/* Finds the member with this process's id, or adds one. */
+vs_member *vs_fleet_enter(vs_fleet *fleet, const vs_pb_process *process);
+void vs_fleet_set_status(vs_member *member, const vs_pb_status *status);
+
+/* The first member for NULL, and NULL after the last. */
+vs_member *vs_fleet_next(vs_fleet *fleet, vs_member *member);
+
+/* For every VS_TREND_INTERVAL_MS. It extends the trends, and forgets members that left over
+ * VS_ENDED_SERIES_MS ago. */
+void vs_fleet_tick(vs_fleet *fleet);
+
+#endif

@@ -1,0 +1,123 @@
+#include "server/queries.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "history/summary.h"
+
+static bool is_recording(const vs_stored_process *process) {
+  return process->liveness == VS_PB(LIVENESS, RUNNING) && process->status->recording;
+}
+
+void vs_queries_add_stats(vs_arena *arena, const vs_stored_process *from, vs_pb_get_stats_response *response) {
+  const vs_pb_status *status = from->status;
+  for (size_t i = 0; i == 0 || i < status->n_counters; i++) {
+    vs_pb_stats *row = VS_PB_NEW(arena, stats);
+    row->process = from->process;
+    row->counters = status->n_counters ? status->counters[i] : VS_PB_NEW(arena, counters);
+    row->connected = from->liveness == VS_PB(LIVENESS, RUNNING);
+    row->recording = is_recording(from);
+    if (row->recording) row->recording_id = status->recording->recording_id;
+    row->state = from->liveness;
+    row->seen_us = status->time_us;
+    VS_PB_ADD(arena, response, stats, row);
+  }
+}
+
+int vs_queries_stats(vs_exchange *exchange, vs_store *store) {
+  vs_selection selection;
+  VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), &exchange->arena, &selection));
+  exchange->response = VS_PB_NEW(&exchange->arena, get_stats_response);
+  for (size_t i = 0; i < selection.count; i++)
+    vs_queries_add_stats(&exchange->arena, &selection.items[i], exchange->response);
+  return VS_OK;
+}
+
+static void add_to_job(vs_pb_job *job, const vs_stored_process *from) {
+  job->processes++;
+  job->connected_processes += from->liveness == VS_PB(LIVENESS, RUNNING);
+  job->recording_processes += is_recording(from);
+  job->started_us = VS_MIN(job->started_us, from->process->started_us);
+  job->seen_us = VS_MAX(job->seen_us, from->status->time_us);
+  for (size_t i = 0; i < from->status->n_counters; i++) {
+    const vs_pb_counters *counters = from->status->counters[i];
+    job->allocated_bytes += counters->allocated_bytes;
+    job->reserved_bytes += counters->reserved_bytes;
+    job->events += counters->events;
+    job->dropped_events += counters->dropped_events;
+    job->ooms += counters->ooms;
+    uint64_t headroom = counters->capacity_bytes - VS_MIN(counters->reserved_bytes, counters->capacity_bytes);
+    if (!counters->capacity_bytes || (job->capacity_bytes && headroom >= job->headroom_bytes)) continue;
+    job->headroom_bytes = headroom;
+    job->capacity_bytes = counters->capacity_bytes;
+    job->worst_rank = from->process->rank;
+  }
+}
+
+static int compare_runs(const void *a, const void *b) {
+  const vs_pb_process *first = ((const vs_stored_process *)a)->process;
+  const vs_pb_process *second = ((const vs_stored_process *)b)->process;
+  int order = strcmp(first->job, second->job);
+  return order ? order : strcmp(first->run_id, second->run_id);
+}
+
+static int compare_jobs(const void *a, const void *b) {
+  const vs_pb_job *first = *(vs_pb_job *const *)a;
+  const vs_pb_job *second = *(vs_pb_job *const *)b;
+  int order = strcmp(first->job, second->job);
+  return order ? order : VS_ORDER(first->started_us, second->started_us);
+}
+
+int vs_queries_jobs(vs_exchange *exchange, vs_store *store) {
+  vs_arena *arena = &exchange->arena;
+  vs_selection selection;
+  VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), arena, &selection));
+  qsort(selection.items, selection.count, sizeof *selection.items, compare_runs);
+  vs_pb_list_jobs_response *response = exchange->response = VS_PB_NEW(arena, list_jobs_response);
+  vs_pb_job *job = NULL;
+  for (size_t i = 0; i < selection.count; i++) {
+    const vs_stored_process *from = &selection.items[i];
+    if (!job || compare_runs(from, from - 1) != 0) {
+      job = VS_PB_NEW(arena, job);
+      job->job = from->process->job;
+      job->run_id = from->process->run_id;
+      job->started_us = from->process->started_us;
+      VS_PB_ADD(arena, response, jobs, job);
+    }
+    add_to_job(job, from);
+  }
+  if (job) qsort(response->jobs, response->n_jobs, sizeof(vs_pb_job *), compare_jobs);
+  return VS_OK;
+}
+
+int vs_queries_recordings(vs_exchange *exchange, vs_store *store) {
+  vs_arena *arena = &exchange->arena;
+  vs_selection selection;
+  VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), arena, &selection));
+  vs_pb_list_recordings_response *response = exchange->response = VS_PB_NEW(arena, list_recordings_response);
+  for (size_t i = 0; i < selection.count; i++) {
+    VS_PB_ADD(arena, response, processes, VS_PB_NEW(arena, holdings));
+    VS_TRY(vs_store_list_holdings(store, &selection.items[i], arena, response->processes[i]));
+  }
+  return VS_OK;
+}
+
+int vs_queries_select_some(vs_exchange *exchange, vs_store *store, vs_selection *selection) {
+  VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), &exchange->arena, selection));
+  if (selection->count > 0) return VS_OK;
+  return vs_fail(VS_ERR_NOT_FOUND, "no stored process matches; `vramscope jobs --all-runs` lists what there is");
+}
+
+int vs_queries_summary(vs_exchange *exchange, vs_store *store) {
+  vs_selection selection;
+  VS_TRY(vs_queries_select_some(exchange, store, &selection));
+  exchange->response = VS_PB_NEW(&exchange->arena, get_summary_response);
+  int status = VS_OK;
+  for (size_t i = 0; i < selection.count && status == VS_OK; i++) {
+    vs_history history;
+    status = vs_store_read(store, &selection.items[i], vs_exchange_selector(exchange), VS_READ_TOTALS, &history);
+    if (status == VS_OK) vs_summary_add_all(&exchange->arena, &history, exchange->response);
+    vs_history_free(&history);
+  }
+  return status;
+}

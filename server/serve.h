@@ -1,0 +1,17 @@
+/* The aggregator. */
+#ifndef VS_SERVER_SERVE_H
+#define VS_SERVER_SERVE_H
+
+#include <stdbool.h>
+
+typedef struct {
+  const char *data_folder;
+  const char *grpc_address; /* HOST:PORT or unix:PATH. */
+  const char *http_address; /* HOST:PORT, or "off". */
+  bool insecure;            /* May listen beyond loopback. */
+} vs_serve_options;
+
+/* Prints its addresses on standard output, and returns after SIGINT or SIGTERM. Once a process. */
+int vs_serve(const vs_serve_options *options);
+
+#endif

@@ -1,0 +1,83 @@
+#include "server/store/pieces.h"
+
+#include <string.h>
+
+#include "history/codec.h"
+#include "server/store/blobs.h"
+
+int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu, vs_arena *arena,
+                   vs_pieces *pieces) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "pieces", VS_NUMBER(process), VS_TEXT(track), VS_NUMBER(gpu)));
+  *pieces = (vs_pieces){vs_arena_alloc(arena, rows.count, sizeof(vs_piece)), rows.count};
+  for (size_t i = 0; i < rows.count; i++) {
+    const vs_value *row = rows.rows[i];
+    pieces->items[i] = (vs_piece){row[0].number, row[1].number, (uint64_t)row[2].number, row[3].text,
+                                  row[4].text, (uint64_t)row[5].number, (size_t)row[6].number};
+  }
+  return VS_OK;
+}
+
+const vs_piece *vs_pieces_last_chunk(const vs_pieces *pieces, const char *snapshot_id) {
+  for (size_t i = pieces->count; i-- > 0;) {
+    const vs_piece *piece = &pieces->items[i];
+    if (!piece->after_key && (!snapshot_id || strcmp(piece->snapshot_id, snapshot_id) == 0)) return piece;
+  }
+  return NULL;
+}
+
+vs_span vs_pieces_span(const vs_pieces *pieces, const vs_piece *last, uint64_t first_event) {
+  vs_span span = {NULL, last};
+  for (size_t i = 0; i < pieces->count; i++) {
+    const vs_piece *piece = &pieces->items[i];
+    if (piece->after_key && piece->after_key <= last->key && piece->end_event <= first_event)
+      span.checkpoint = piece;
+  }
+  return span;
+}
+
+bool vs_span_has(const vs_span *span, const vs_piece *piece) {
+  if (piece->after_key) return piece == span->checkpoint;
+  return piece->key <= span->last->key && (!span->checkpoint || piece->key > span->checkpoint->after_key);
+}
+
+int vs_piece_read(vs_store *store, const vs_piece *piece, vs_arena *arena, vs_bytes *frame) {
+  *frame = (vs_bytes){0};
+  int status = vs_blobs_read(store->blobs, piece->blob, piece->offset, piece->size_bytes, arena, frame);
+  return status == VS_ERR_CORRUPT ? VS_OK : status;
+}
+
+static bool is_checkpoint(vs_bytes frame) {
+  vs_arena scratch = {0};
+  bool whole = vs_codec_expand_checkpoint(&scratch, frame);
+  vs_arena_free(&scratch);
+  return whole;
+}
+
+int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *last, uint64_t first_event,
+                   vs_arena *arena, vs_track *track) {
+  vs_span span = vs_pieces_span(pieces, last, first_event);
+  if (span.checkpoint) VS_TRY(vs_piece_read(store, span.checkpoint, arena, &track->checkpoint));
+  /* In place of a damaged checkpoint, whatever chunks are left are replayed. */
+  if (span.checkpoint && !is_checkpoint(track->checkpoint)) {
+    span.checkpoint = NULL;
+    track->checkpoint = (vs_bytes){0};
+  }
+  for (size_t i = 0; i < pieces->count; i++) {
+    if (pieces->items[i].after_key || !vs_span_has(&span, &pieces->items[i])) continue;
+    vs_bytes frame;
+    VS_TRY(vs_piece_read(store, &pieces->items[i], arena, &frame));
+    VS_APPEND(arena, track->chunks, track->chunk_count, frame);
+  }
+  track->events = last->end_event;
+  return VS_OK;
+}
+
+int vs_pieces_recording(vs_store *store, int64_t process, const char *recording_id, vs_arena *arena,
+                        vs_pb_recording **recording) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, recording_id ? "recording" : "latest_recording",
+                  VS_NUMBER(process), VS_TEXT(recording_id)));
+  *recording = rows.count ? VS_PB_UNPACK(arena, recording, rows.rows[0][0].bytes) : NULL;
+  return rows.count && !*recording ? VS_ERR_CORRUPT : VS_OK;
+}

@@ -1,0 +1,50 @@
+/* A track's rows in the catalog, and which of them a reader needs. Reading and deleting both follow
+ * vs_pieces_span(), so nothing is deleted that a reader would ask for. */
+#ifndef VS_SERVER_STORE_PIECES_H
+#define VS_SERVER_STORE_PIECES_H
+
+#include "server/store/store.h"
+
+typedef struct {
+  int64_t key;
+  int64_t after_key; /* Nonzero for a checkpoint. */
+  uint64_t end_event;
+  const char *snapshot_id;
+  const char *blob;
+  uint64_t offset;
+  size_t size_bytes;
+} vs_piece;
+
+typedef struct {
+  vs_piece *items;
+  size_t count;
+} vs_pieces;
+
+/* The chunks after `checkpoint`, or from the first if that is NULL, up to and including `last`. */
+typedef struct {
+  const vs_piece *checkpoint;
+  const vs_piece *last;
+} vs_span;
+
+int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu, vs_arena *arena,
+                   vs_pieces *pieces);
+
+/* The chunk of that snapshot, or for NULL the last one. NULL if there is none. */
+const vs_piece *vs_pieces_last_chunk(const vs_pieces *pieces, const char *snapshot_id);
+
+/* The shortest span that ends at `last` and has every event from `first_event` on. */
+vs_span vs_pieces_span(const vs_pieces *pieces, const vs_piece *last, uint64_t first_event);
+bool vs_span_has(const vs_span *span, const vs_piece *piece);
+
+/* A piece that is gone for good is read as empty. */
+int vs_piece_read(vs_store *store, const vs_piece *piece, vs_arena *arena, vs_bytes *frame);
+
+/* Reads the track up to `last`, with at least the events from `first_event` on. */
+int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *last, uint64_t first_event,
+                   vs_arena *arena, vs_track *track);
+
+/* Gives NULL if the catalog has no such recording. An id of NULL means the latest. */
+int vs_pieces_recording(vs_store *store, int64_t process, const char *recording_id, vs_arena *arena,
+                        vs_pb_recording **recording);
+
+#endif

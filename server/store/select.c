@@ -1,0 +1,94 @@
+/* Which stored processes a selector means. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/selector.h"
+#include "server/store/store.h"
+
+vs_pb_liveness vs_store_liveness(const vs_pb_status *status, bool connected) {
+  if (status->ending == VS_PB(ENDING, EXITED)) return VS_PB(LIVENESS, EXITED);
+  if (status->ending) return VS_PB(LIVENESS, DIED);
+  return connected ? VS_PB(LIVENESS, RUNNING) : VS_PB(LIVENESS, TRUNCATED);
+}
+
+static int query_candidates(vs_catalog *catalog, const vs_pb_selector *selector, vs_arena *arena,
+                            vs_rows *rows) {
+  const struct {
+    const char *statement;
+    const char *value;
+  } ways[] = {{"process_of_snapshot", selector->snapshot_id},
+              {"process_of_recording", selector->recording_id},
+              {"process_by_id", selector->process_id},
+              {"processes_of_job", vs_selector_is_glob(selector->job) ? "" : selector->job}};
+  for (size_t i = 0; i < VS_COUNT(ways); i++)
+    if (*ways[i].value) return VS_QUERY(catalog, arena, rows, ways[i].statement, VS_TEXT(ways[i].value));
+  return vs_catalog_run(catalog, "all_processes", NULL, arena, rows);
+}
+
+static int compare_runs(const void *a, const void *b) {
+  const vs_pb_process *first = ((const vs_stored_process *)a)->process;
+  const vs_pb_process *second = ((const vs_stored_process *)b)->process;
+  int order = strcmp(first->job, second->job);
+  if (!order) order = strcmp(first->run_id, second->run_id);
+  return order ? order : VS_ORDER(first->started_us, second->started_us);
+}
+
+static int compare_processes(const void *a, const void *b) {
+  const vs_stored_process *first = a;
+  const vs_stored_process *second = b;
+  int order = vs_pb_process_compare(first->process, second->process);
+  return order ? order : VS_ORDER(first->key, second->key);
+}
+
+/* In items that are sorted by run: the end of the job, or of the run, that begins at `begin`. */
+static size_t end_of(const vs_selection *all, size_t begin, bool run) {
+  const vs_pb_process *first = all->items[begin].process;
+  size_t end = begin + 1;
+  while (end < all->count && strcmp(all->items[end].process->job, first->job) == 0 &&
+         (!run || strcmp(all->items[end].process->run_id, first->run_id) == 0))
+    end++;
+  return end;
+}
+
+/* Ranks that were launched one by one have a run each, so those that overlap the latest stay too. */
+static void keep_latest_runs(vs_selection *all, bool *kept) {
+  for (size_t job = 0, job_end; job < all->count; job = job_end) {
+    job_end = end_of(all, job, false);
+    int64_t latest_us = INT64_MIN;
+    for (size_t run = job; run < job_end; run = end_of(all, run, true))
+      latest_us = VS_MAX(latest_us, all->items[run].process->started_us);
+    for (size_t run = job, run_end; run < job_end; run = run_end) {
+      run_end = end_of(all, run, true);
+      bool overlaps = false;
+      for (size_t i = run; i < run_end; i++)
+        overlaps |= all->items[i].liveness == VS_PB(LIVENESS, RUNNING) ||
+                    VS_MAX(all->items[i].status->time_us, all->items[i].process->started_us) >= latest_us;
+      for (size_t i = run; i < run_end; i++) kept[i] = overlaps;
+    }
+  }
+}
+
+int vs_store_select(vs_store *store, const vs_pb_selector *selector, vs_arena *arena,
+                    vs_selection *selection) {
+  vs_rows rows;
+  VS_TRY(query_candidates(store->catalog, selector, arena, &rows));
+  vs_selection all = {vs_arena_alloc(arena, rows.count, sizeof *all.items), rows.count};
+  for (size_t i = 0; i < rows.count; i++) {
+    const vs_value *row = rows.rows[i];
+    vs_stored_process *item = &all.items[i];
+    *item = (vs_stored_process){row[0].number, VS_PB_UNPACK(arena, process, row[1].bytes),
+                                VS_PB_UNPACK(arena, status, row[2].bytes)};
+    if (!item->process || !item->status) return VS_ERR_CORRUPT;
+    item->liveness = vs_store_liveness(item->status, row[3].number);
+  }
+  qsort(all.items, all.count, sizeof *all.items, compare_runs);
+  bool *kept = vs_arena_alloc(arena, all.count, sizeof *kept);
+  keep_latest_runs(&all, kept);
+  bool every_run = selector->all_runs || *selector->run_id;
+  *selection = (vs_selection){all.items};
+  for (size_t i = 0; i < all.count; i++)
+    if ((every_run || kept[i]) && vs_selector_matches(selector, all.items[i].process))
+      selection->items[selection->count++] = all.items[i];
+  qsort(selection->items, selection->count, sizeof *selection->items, compare_processes);
+  return VS_OK;
+}

@@ -1,0 +1,128 @@
+#include "device.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#define ARENA_BASE ((uintptr_t)0x200000000000)
+#define ARENA_BYTES ((size_t)32 << 40)
+
+enum { MAX_DEVICES = 16 };
+
+typedef struct {
+  uintptr_t address;
+  size_t size_bytes; /* 0 once freed. */
+  int device;
+} allocation;
+
+size_t sim_capacity_bytes;
+int sim_device_count;
+_Thread_local int sim_current_device;
+atomic_bool sim_is_busy;
+atomic_bool sim_is_capturing;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Covers the rest. */
+static size_t used_bytes[MAX_DEVICES];
+static uintptr_t arena_next = ARENA_BASE;
+static allocation *allocations; /* By address. */
+static size_t allocation_count;
+static size_t allocation_capacity;
+
+static long setting(const char *name, long fallback) {
+  const char *text = getenv(name);
+  return text ? strtol(text, NULL, 10) : fallback;
+}
+
+__attribute__((constructor)) static void read_settings(void) {
+  sim_capacity_bytes = (size_t)setting("SIMCUDA_MEMORY_MIB", 81920) << 20;
+  sim_device_count = (int)setting("SIMCUDA_DEVICES", 1);
+  if (sim_device_count > MAX_DEVICES) sim_device_count = MAX_DEVICES;
+}
+
+static size_t whole_granules(size_t size_bytes) {
+  return (size_bytes + SIM_GRANULE_BYTES - 1) / SIM_GRANULE_BYTES * SIM_GRANULE_BYTES;
+}
+
+bool sim_charge(int device, size_t size_bytes) {
+  pthread_mutex_lock(&lock);
+  bool fits = size_bytes <= sim_capacity_bytes - used_bytes[device];
+  if (fits) used_bytes[device] += size_bytes;
+  pthread_mutex_unlock(&lock);
+  return fits;
+}
+
+void sim_refund(int device, size_t size_bytes) {
+  pthread_mutex_lock(&lock);
+  used_bytes[device] -= size_bytes;
+  pthread_mutex_unlock(&lock);
+}
+
+static uintptr_t reserve_locked(size_t size_bytes) {
+  if (size_bytes > ARENA_BASE + ARENA_BYTES - arena_next) return 0;
+  arena_next += size_bytes;
+  return arena_next - size_bytes;
+}
+
+uintptr_t sim_reserve(size_t size_bytes) {
+  pthread_mutex_lock(&lock);
+  uintptr_t address = reserve_locked(whole_granules(size_bytes));
+  pthread_mutex_unlock(&lock);
+  return address;
+}
+
+int sim_allocate(size_t size_bytes, uintptr_t *address) {
+  *address = 0;
+  if (size_bytes == 0) return SIM_OK;
+  if (size_bytes > sim_capacity_bytes) return SIM_OUT_OF_MEMORY;
+  size_bytes = whole_granules(size_bytes);
+  if (!sim_charge(sim_current_device, size_bytes)) return SIM_OUT_OF_MEMORY;
+  pthread_mutex_lock(&lock);
+  if (allocation_count == allocation_capacity) {
+    allocation_capacity = 2 * allocation_capacity + 1024;
+    allocations = realloc(allocations, allocation_capacity * sizeof *allocations);
+  }
+  *address = reserve_locked(size_bytes);
+  if (!allocations || !*address) abort();
+  allocations[allocation_count++] = (allocation){*address, size_bytes, sim_current_device};
+  pthread_mutex_unlock(&lock);
+  return SIM_OK;
+}
+
+static int compare_address(const void *key, const void *item) {
+  uintptr_t address = *(const uintptr_t *)key;
+  uintptr_t other = ((const allocation *)item)->address;
+  return (address > other) - (address < other);
+}
+
+int sim_free(uintptr_t address) {
+  if (!address) return SIM_OK;
+  pthread_mutex_lock(&lock);
+  allocation *found =
+      allocations ? bsearch(&address, allocations, allocation_count, sizeof *found, compare_address) : NULL;
+  bool is_live = found && found->size_bytes;
+  if (is_live) {
+    used_bytes[found->device] -= found->size_bytes;
+    found->size_bytes = 0;
+  }
+  pthread_mutex_unlock(&lock);
+  return is_live ? SIM_OK : SIM_INVALID_VALUE;
+}
+
+size_t sim_free_bytes(void) {
+  pthread_mutex_lock(&lock);
+  size_t free_bytes = sim_capacity_bytes - used_bytes[sim_current_device];
+  pthread_mutex_unlock(&lock);
+  return free_bytes;
+}
+
+bool sim_is_on_device(const void *pointer) {
+  return (uintptr_t)pointer - ARENA_BASE < ARENA_BYTES;
+}
+
+void *sim_new_handle(void) {
+  static atomic_uintptr_t next = 0x1000;
+  return (void *)atomic_fetch_add(&next, 16);
+}
+
+void simcuda_set_busy(int is_busy) {
+  sim_is_busy = is_busy;
+}
