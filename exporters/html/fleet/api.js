@@ -1,0 +1,34 @@
+// The aggregator's JSON API, which docs/http.md describes.
+
+/**
+ * @typedef {{job: string, run_id: string, processes: number, connected_processes: number,
+ *   recording_processes: number, started_us: number, allocated_bytes: number, reserved_bytes: number,
+ *   dropped_events: number, ooms: number, headroom_bytes: number, capacity_bytes: number,
+ *   worst_rank: number}} Job
+ * @typedef {{process_id: string, job: string, rank: number, host: string, pid: number, source: string,
+ *   limitation: string}} Process
+ * @typedef {Process & {gpu: number, connected: boolean, recording: boolean, state: string,
+ *   allocated_bytes: number, reserved_bytes: number, peak_allocated_bytes: number,
+ *   capacity_bytes: number, events: number, dropped_events: number, ooms: number}} Stats
+ * @typedef {Process & {recordings: {recording_id: string, started_us: number, stopped_us: number,
+ *   enabled: string, context: string, stacks: string, max_entries: number}[],
+ *   snapshots: {snapshot_id: string, recording_id: string, time_us: number}[]}} Holdings
+ * @typedef {Process & {ok: boolean, error: string, note: string, previous_peak_allocated_bytes: number}} Result
+ * @typedef {Record<string, number[]>} Trends
+ */
+
+/** @param {string} job @param {string} [endpoint] @param {Record<string, string>} [query] */
+export function jobUrl(job, endpoint = "", query = {}) {
+  const parameters = String(new URLSearchParams(query));
+  return `/jobs/${encodeURIComponent(job)}${endpoint && `/${endpoint}`}${parameters && `?${parameters}`}`;
+}
+
+/** Throws the aggregator's own words for a failure. @param {string} url @param {string} [method] */
+export async function request(url, method = "GET") {
+  const response = await fetch(url, { method }).catch(() => {
+    throw new Error("the aggregator does not answer");
+  });
+  const isJson = response.headers.get("Content-Type") === "application/json";
+  if (!response.ok) throw new Error(isJson ? (await response.json()).error : await response.text());
+  return response.json();
+}

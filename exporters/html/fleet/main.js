@@ -1,0 +1,32 @@
+// Chooses the page by the path, and keeps it up to date.
+import { applyTheme, byId, fill, isDarkTheme } from "../common/dom.js";
+import { showJob } from "./job.js";
+import { showJobs } from "./jobs.js";
+
+const REFRESH_MS = 2000;
+const jobInPath = location.pathname.split("/")[2];
+const refreshPage = jobInPath ? showJob(decodeURIComponent(jobInPath), refreshNow) : showJobs();
+
+async function refreshNow() {
+  const trouble = byId("trouble");
+  try {
+    await refreshPage();
+    trouble.hidden = true;
+  } catch (error) {
+    fill(trouble, `These figures are not up to date: ${error instanceof Error ? error.message : error}. Trying again.`);
+    trouble.hidden = false;
+  }
+}
+
+async function keepRefreshing() {
+  if (!document.hidden) await refreshNow();
+  setTimeout(keepRefreshing, REFRESH_MS);
+}
+
+applyTheme(localStorage.getItem("theme") ?? "");
+byId("theme").addEventListener("click", () => {
+  localStorage.setItem("theme", isDarkTheme() ? "light" : "dark");
+  applyTheme(localStorage.getItem("theme") ?? "");
+});
+document.addEventListener("visibilitychange", () => document.hidden || refreshNow());
+keepRefreshing();

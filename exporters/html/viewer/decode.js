@@ -1,0 +1,113 @@
+// The report's data: JSON elements, with binary parts as packer.h writes them.
+
+/**
+ * @typedef {{first: number, time: number, steps: number, data?: string}} PageEntry
+ * @typedef {{kind: "oom" | "gap" | "snapshot", moment: number, time: number, until?: number,
+ *   size?: number, free?: number, stack?: number}} Landmark
+ * @typedef {{steps: [number, number][], stride: number,
+ *   ranges: [number, number, number, number, string][], ranges_left_out: number}} Marks
+ *
+ * @typedef {object} TimelineData
+ * @property {number} begin_event
+ * @property {number} end_event
+ * @property {number} began_us 0 if the history has no times.
+ * @property {number} steps The last moment. Moment n is the state after n events.
+ * @property {number} duration_us
+ * @property {number} peak_moment -1 if the peak came before the first event that is kept.
+ * @property {[number, number, number][]} at_peak
+ * @property {[number, number, number][]} at_end
+ * @property {Landmark[]} landmarks
+ * @property {Marks} marks
+ * @property {string} overview
+ * @property {PageEntry[]} pages
+ * @property {number[]} stacks
+ *
+ * @typedef {object} TrackData A summary, as the JSON API gives it, and more.
+ * @property {string} job
+ * @property {number} rank
+ * @property {string} host
+ * @property {number} pid
+ * @property {number} gpu
+ * @property {string} process_id
+ * @property {string} recording_id
+ * @property {string} snapshot_id
+ * @property {string} source
+ * @property {string} limitation
+ * @property {string} basis
+ * @property {string} warning
+ * @property {number} events
+ * @property {number} missing_events
+ * @property {number} gaps
+ * @property {number} ooms
+ * @property {number} capacity_bytes
+ * @property {number} peak_time_us
+ * @property {number} peak_requested_bytes
+ * @property {number} peak_allocated_bytes
+ * @property {number} peak_reserved_bytes
+ * @property {number} final_requested_bytes
+ * @property {number} final_allocated_bytes
+ * @property {number} final_reserved_bytes
+ * @property {TimelineData} [timeline]
+ *
+ * @typedef {{served: boolean, version: string, most_fetched_pages: number, stacks: {files: string[],
+ *   frames: [number, string, number, number][], nodes: number[], labels: string[]}}} ReportData
+ */
+
+/** @param {string} name */
+function embedded(name) {
+  return Array.from(document.querySelectorAll(`script.${name}`), (script) => JSON.parse(script.textContent ?? ""));
+}
+
+/** @type {ReportData} */
+export const report = embedded("report")[0];
+
+/** @type {TrackData[]} */
+export const trackData = embedded("track");
+
+export class Reader {
+  /** @param {Uint8Array} bytes */
+  constructor(bytes) {
+    this.bytes = bytes;
+    this.at = 0;
+  }
+
+  /** Exact up to 2 ** 53. */
+  number() {
+    let value = 0;
+    for (let scale = 1; ; scale *= 128) {
+      const byte = this.bytes[this.at++];
+      value += (byte & 127) * scale;
+      if (!(byte >= 128)) return value;
+    }
+  }
+
+  signed() {
+    const value = this.number();
+    return value % 2 ? -(value + 1) / 2 : value / 2;
+  }
+}
+
+/** @param {string} base64 */
+export async function unpack(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Reader(new Uint8Array(await new Response(stream).arrayBuffer()));
+}
+
+/**
+ * The index of the last of so many ascending values that is at most `wanted`, or 0.
+ * @param {number} count
+ * @param {(index: number) => number} valueAt
+ * @param {number} wanted
+ */
+export function lastAtMost(count, valueAt, wanted) {
+  let low = 0;
+  for (let high = count - 1; low < high; ) {
+    const middle = (low + high + 1) >> 1;
+    if (valueAt(middle) <= wanted) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}

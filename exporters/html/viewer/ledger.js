@@ -1,0 +1,73 @@
+// What the timeline is drawn from: items in a fixed order, whose sizes change from entry to entry.
+
+/**
+ * @typedef {object} Ledger
+ * @property {ArrayLike<number>} stacks Of each item.
+ * @property {ArrayLike<number>} [ids] Of each item, if the items are single blocks or segments.
+ * @property {ArrayLike<number>} initial Each item's bytes before the first change.
+ * @property {ArrayLike<number>} items Of each change.
+ * @property {ArrayLike<number>} deltas Of each change.
+ * @property {ArrayLike<number>} ends How many changes lead to each entry.
+ *
+ * @typedef {object} Source A page, whose entries are moments, or an overview, whose entries are buckets.
+ * @property {number} count
+ * @property {Float64Array} moments Where each entry begins.
+ * @property {Float64Array} times
+ * @property {Float64Array} requested
+ * @property {Float64Array} reserved
+ * @property {(entry: number) => number} momentOf The one that an entry shows.
+ * @property {(mode: string) => Ledger} ledger
+ */
+
+/** Runs forward through a ledger, and finds the item at any height. It is a Fenwick tree. */
+export class Pile {
+  /** @param {Ledger} ledger */
+  constructor(ledger) {
+    const count = ledger.stacks.length;
+    this.ledger = ledger;
+    this.applied = 0;
+    this.sizes = Float64Array.from(ledger.initial);
+    this.sums = new Float64Array(count + 1);
+    this.pending = new Float64Array(count);
+    this.topBit = 2 ** Math.floor(Math.log2(count || 1));
+    /** The top of the item that was last found. */
+    this.top = 0;
+    for (let i = 1; i <= count; i++) {
+      this.sums[i] += this.sizes[i - 1];
+      if (i + (i & -i) <= count) this.sums[i + (i & -i)] += this.sums[i];
+    }
+  }
+
+  /** Changes are summed first, since most blocks are born and die within one pixel. @param {number} entry */
+  advance(entry) {
+    const { items, deltas, ends } = this.ledger;
+    const { pending, sums, sizes } = this;
+    const end = ends[entry];
+    for (let i = this.applied; i < end; i++) pending[items[i]] += deltas[i];
+    for (let i = this.applied; i < end; i++) {
+      const item = items[i];
+      const delta = pending[item];
+      if (delta === 0) continue;
+      pending[item] = 0;
+      sizes[item] += delta;
+      for (let at = item + 1; at < sums.length; at += at & -at) sums[at] += delta;
+    }
+    this.applied = end;
+  }
+
+  /** Returns -1 above the last item. @param {number} height */
+  find(height) {
+    const { sums } = this;
+    let below = 0;
+    let item = 0;
+    for (let bit = this.topBit; bit; bit >>= 1) {
+      if (item + bit < sums.length && below + sums[item + bit] <= height) {
+        item += bit;
+        below += sums[item];
+      }
+    }
+    if (item >= this.sizes.length) return -1;
+    this.top = below + this.sizes[item];
+    return item;
+  }
+}

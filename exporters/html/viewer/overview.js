@@ -1,0 +1,94 @@
+// A whole timeline in buckets, in the format of overview.c.
+import { OTHER_STACKS } from "./stacks.js";
+
+/** @typedef {{stack: number, bytes: number, blocks: number}} Holding */
+
+export class Overview {
+  /** @param {import("./decode.js").Reader} reader @param {(stack: number) => number} nodeOf */
+  constructor(reader, nodeOf) {
+    const series = Array.from({ length: reader.number() - 1 }, () => nodeOf(reader.number()));
+    series.push(OTHER_STACKS);
+    this.count = reader.number();
+    const column = () => new Float64Array(this.count);
+    this.moments = column();
+    this.times = column();
+    this.highestMoments = column();
+    this.highestTimes = column();
+    this.requested = column();
+    this.reserved = column();
+    this.ends = new Uint32Array(this.count);
+    // A change takes at least three bytes.
+    const room = Math.floor(reader.bytes.length / 3);
+    this.items = new Uint16Array(room);
+    this.deltas = new Float64Array(room);
+    this.blockDeltas = new Int32Array(room);
+    const churn = this.readBuckets(reader, series.length);
+
+    // The steadiest go at the bottom, where they make a level floor for the rest.
+    const order = series.map((_, item) => item).sort((a, b) => churn[a] - churn[b]);
+    const places = new Uint16Array(order.length);
+    for (const [place, item] of order.entries()) places[item] = place;
+    this.items = this.items.map((item) => places[item]);
+    this.stacks = order.map((item) => series[item]);
+    this.places = new Map(this.stacks.map((stack, place) => [stack, place]));
+  }
+
+  /** Returns how often each series shrinks. @param {import("./decode.js").Reader} reader @param {number} seriesCount */
+  readBuckets(reader, seriesCount) {
+    const churn = new Float64Array(seriesCount);
+    let [moment, time, requested, reserved, changes] = [0, 0, 0, 0, 0];
+    for (let i = 0; i < this.count; i++) {
+      moment += reader.number();
+      time += reader.number();
+      this.moments[i] = moment;
+      this.times[i] = time;
+      this.highestMoments[i] = moment + reader.number();
+      this.highestTimes[i] = time + reader.number();
+      reserved += reader.signed();
+      for (let left = reader.number(); left > 0; left--, changes++) {
+        this.items[changes] = reader.number();
+        this.deltas[changes] = reader.signed();
+        this.blockDeltas[changes] = reader.signed();
+        requested += this.deltas[changes];
+        if (this.deltas[changes] < 0) churn[this.items[changes]]++;
+      }
+      this.requested[i] = requested;
+      this.reserved[i] = reserved;
+      this.ends[i] = changes;
+    }
+    return churn;
+  }
+
+  /** @param {number} entry */
+  momentOf(entry) {
+    return this.highestMoments[entry];
+  }
+
+  /** @param {number} stack */
+  placeOfStack(stack) {
+    return this.places.get(stack) ?? (this.places.get(OTHER_STACKS) ?? 0) + 1 / (stack + 2);
+  }
+
+  /** Segments are one band here. @param {string} mode @returns {import("./ledger.js").Ledger} */
+  ledger(mode) {
+    const { stacks, items, deltas, ends, reserved } = this;
+    if (mode !== "segments") return { stacks, initial: new Float64Array(stacks.length), items, deltas, ends };
+    return {
+      stacks: [OTHER_STACKS],
+      initial: [0],
+      items: new Uint8Array(this.count),
+      deltas: reserved.map((bytes, i) => bytes - (i ? reserved[i - 1] : 0)),
+      ends: ends.map((_, i) => i + 1),
+    };
+  }
+
+  /** @param {number} entry @returns {Holding[]} */
+  holdingsAt(entry) {
+    const held = this.stacks.map((stack) => ({ stack, bytes: 0, blocks: 0 }));
+    for (let i = 0; i < this.ends[entry]; i++) {
+      held[this.items[i]].bytes += this.deltas[i];
+      held[this.items[i]].blocks += this.blockDeltas[i];
+    }
+    return held.filter((holding) => holding.blocks);
+  }
+}

@@ -1,0 +1,191 @@
+// One process on one GPU: its figures, and its overview and pages, which are decoded when needed.
+import { lastAtMost, report, trackData, unpack } from "./decode.js";
+import { Overview } from "./overview.js";
+import { Page } from "./page.js";
+
+/**
+ * @typedef {import("./overview.js").Holding} Holding
+ * @typedef {{moment: number, time: number, holdings: Holding[], isRough: boolean}} Moment
+ */
+
+const MOST_DECODED_PAGES = 48;
+
+/** The decoded pages of all tracks, the most lately used last. @type {Map<object, Promise<Page | null>>} */
+const decodedPages = new Map();
+
+/** Stacks that differ only in what the report leaves out become one. @param {Holding[]} holdings */
+function byStack(holdings) {
+  /** @type {Map<number, Holding>} */
+  const sums = new Map();
+  for (const { stack, bytes, blocks } of holdings) {
+    const sum = sums.get(stack) ?? { stack, bytes: 0, blocks: 0 };
+    sum.bytes += bytes;
+    sum.blocks += blocks;
+    sums.set(stack, sum);
+  }
+  return [...sums.values()];
+}
+
+export class Track {
+  /** @param {import("./decode.js").TrackData} data @param {import("./decode.js").TimelineData} timeline */
+  constructor(data, timeline) {
+    this.data = data;
+    this.timeline = timeline;
+    this.hasTimes = timeline.began_us > 0 && timeline.duration_us > 0;
+    /** @type {Map<number, number>} */
+    const nodes = new Map();
+    for (let i = 0; i < timeline.stacks.length; i += 2) nodes.set(timeline.stacks[i], timeline.stacks[i + 1]);
+    this.nodeOf = (/** @type {number} */ stack) => nodes.get(stack) ?? 0;
+    /** @type {Promise<Overview> | undefined} */
+    this.decodedOverview = undefined;
+    /** @type {Promise<void>} */
+    this.fetching = Promise.resolve();
+    /** Why detail could not be fetched. */
+    this.fetchFailure = "";
+  }
+
+  overview() {
+    this.decodedOverview ??= unpack(this.timeline.overview).then((reader) => new Overview(reader, this.nodeOf));
+    return this.decodedOverview;
+  }
+
+  /** @param {number} position @param {string} [axis] */
+  pageIndexAt(position, axis = "events") {
+    const { pages } = this.timeline;
+    return lastAtMost(pages.length, (i) => (axis === "time" ? pages[i].time : pages[i].first), position);
+  }
+
+  /** Each request replays the history, so it also takes the pages around. @param {number} index */
+  async fetchAround(index) {
+    const { pages, begin_event, end_event } = this.timeline;
+    if (pages[index].data) return;
+    const first = Math.max(0, index - report.most_fetched_pages / 4);
+    const query = new URLSearchParams({
+      process: this.data.process_id,
+      ...(this.data.snapshot_id ? { snapshot: this.data.snapshot_id } : { recording: this.data.recording_id }),
+      gpu: `${this.data.gpu}`,
+      begin_event: `${begin_event}`,
+      end_event: `${end_event}`,
+      first_page: `${first}`,
+      page_count: `${report.most_fetched_pages}`,
+    });
+    try {
+      const response = await fetch(`detail?${query}`);
+      const fetched = await response.json();
+      if (!response.ok) throw new Error(fetched.error);
+      for (const [i, page] of pages.entries()) {
+        const isSame =
+          fetched[i]?.first === page.first && fetched[i].steps === page.steps && fetched[i].time === page.time;
+        if (isSame) page.data ??= fetched[i].data;
+      }
+      this.fetchFailure = pages[index].data ? "" : "the recording has moved on, so reload the page";
+    } catch (error) {
+      this.fetchFailure = error instanceof Error ? error.message : String(error);
+    }
+  }
+
+  /** @param {number} index */
+  async decodePage(index) {
+    const entry = this.timeline.pages[index];
+    if (!entry.data && report.served) {
+      this.fetching = this.fetching.then(() => this.fetchAround(index));
+      await this.fetching;
+    }
+    if (!entry.data) {
+      decodedPages.delete(entry);
+      return null;
+    }
+    const [reader, overview] = await Promise.all([unpack(entry.data), this.overview()]);
+    return new Page(entry, reader, this.nodeOf, (stack) => overview.placeOfStack(stack));
+  }
+
+  /** Null if the report does not have it. @param {number} index */
+  page(index) {
+    const entry = this.timeline.pages[index];
+    if (!entry.data && !report.served) return Promise.resolve(null);
+    const page = decodedPages.get(entry) ?? this.decodePage(index);
+    decodedPages.delete(entry);
+    decodedPages.set(entry, page);
+    for (const oldest of decodedPages.keys()) {
+      if (decodedPages.size <= MOST_DECODED_PAGES) break;
+      decodedPages.delete(oldest);
+    }
+    return page;
+  }
+
+  /** @param {number} moment */
+  pageAt(moment) {
+    return this.page(this.pageIndexAt(moment));
+  }
+
+  /** @param {[number, number, number][]} rows */
+  listed(rows) {
+    return byStack(rows.map(([stack, bytes, blocks]) => ({ stack: this.nodeOf(stack), bytes, blocks })));
+  }
+
+  /** With no detail there, it is the nearest moment of the overview. @param {number} moment @returns {Promise<Moment>} */
+  async at(moment) {
+    const { timeline } = this;
+    if (moment === timeline.peak_moment) {
+      const time = Math.max(0, this.data.peak_time_us - timeline.began_us);
+      return { moment, time, holdings: this.listed(timeline.at_peak), isRough: false };
+    }
+    if (moment === timeline.steps) {
+      return { moment, time: timeline.duration_us, holdings: this.listed(timeline.at_end), isRough: false };
+    }
+    const page = await this.pageAt(moment);
+    if (page) {
+      const held = page.blocksAt(moment).map((block) => ({ stack: block.stack, bytes: block.requested, blocks: 1 }));
+      return { moment, time: page.times[moment - page.first], holdings: byStack(held), isRough: false };
+    }
+    const overview = await this.overview();
+    const entry = lastAtMost(overview.count, (i) => overview.moments[i], moment);
+    const holdings = byStack(overview.holdingsAt(entry));
+    return { moment: overview.momentOf(entry), time: overview.highestTimes[entry], holdings, isRough: true };
+  }
+
+  /** The step that a moment is in, from 1, or 0 if that is not known. @param {number} moment */
+  stepAt(moment) {
+    const { steps, stride } = this.timeline.marks;
+    if (!steps.length || stride > 1 || moment < 0) return 0;
+    return moment <= steps[0][0] ? 1 : lastAtMost(steps.length, (i) => steps[i][0], moment - 1) + 2;
+  }
+
+  /** The names of the ranges around a moment, outermost first. @param {number} moment */
+  rangesAt(moment) {
+    const around = this.timeline.marks.ranges.filter(([begin, , end]) => begin < moment && moment <= end);
+    return around.sort((a, b) => a[1] - b[1]).map((range) => range[4]);
+  }
+}
+
+/** Null for a process that has only counters. */
+export const tracks = trackData.map((data) => (data.timeline ? new Track(data, data.timeline) : null));
+
+/** As much as tells a track from the report's others. @param {number} index */
+export function trackName(index) {
+  const data = trackData[index];
+  const twins = trackData.filter((other) => other.job === data.job && other.rank === data.rank);
+  const parts = [
+    trackData.some((other) => other.job !== data.job) && data.job,
+    `rank ${data.rank}`,
+    twins.some((other) => other.process_id !== data.process_id) && `pid ${data.pid}`,
+    twins.some((other) => other.gpu !== data.gpu) && `GPU ${data.gpu}`,
+  ];
+  return parts.filter(Boolean).join(", ");
+}
+
+/** What was never reserved, or null if the capacity is unknown. @param {import("./decode.js").TrackData} data */
+export function headroomOf(data) {
+  return data.capacity_bytes ? Math.max(0, data.capacity_bytes - data.peak_reserved_bytes) : null;
+}
+
+/** One that ran out of memory, or else the one with the least headroom, or else the highest peak. */
+export const worstTrack = trackData.reduce((worst, data, index) => {
+  const other = trackData[worst];
+  const [room, otherRoom] = [headroomOf(data), headroomOf(other)];
+  const order =
+    Math.sign(data.ooms) - Math.sign(other.ooms) ||
+    (room === null || otherRoom === null ? 0 : otherRoom - room) ||
+    data.peak_requested_bytes - other.peak_requested_bytes;
+  return order > 0 ? index : worst;
+}, 0);
