@@ -64,7 +64,8 @@ static int64_t rank_in(const char *name, bool anywhere) {
 static void assign_ranks(vs_arena *arena, vs_files *files) {
   vs_map taken = {0};
   for (size_t i = 0; i < files->count; i++) {
-    int64_t rank = rank_in(base_name(arena, files->items[i].path), files->count > 1);
+    files->items[i].label = base_name(arena, files->items[i].path);
+    int64_t rank = rank_in(files->items[i].label, files->count > 1);
     files->items[i].rank = (uint32_t)rank;
     if (rank >= 0) vs_need_memory(vs_map_put(&taken, (uint64_t)rank, 1) == VS_OK);
   }
@@ -116,6 +117,9 @@ int vs_files_read(const vs_snapshot_file *file, vs_history *history, vs_frames *
   vs_text_copy(name, sizeof name, file->name);
   history->process->job = vs_arena_text(&history->arena, name);
   history->process->rank = file->rank;
+  vs_pb_label *label;
+  if (file->label && vs_pb_label_parse(&history->arena, vs_arena_format(&history->arena, "file=%s", file->label), &label) == VS_OK)
+    VS_PB_ADD(&history->arena, history->process, labels, label);
   return VS_OK;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
   const char *path;
   const char *name; /* What results show as the job. */
   uint32_t rank;
+  const char *label; /* The value of the label "file", or NULL. */
 } vs_snapshot_file;
 
 typedef struct {

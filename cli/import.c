@@ -91,8 +91,8 @@ static int store(vs_invocation *invocation, const vs_snapshot_file *file, const 
   history.process->job = identity->job;
   history.process->run_id = identity->run_id;
   history.process->started_us = identity->started_us;
-  history.process->labels = identity->labels;
-  history.process->n_labels = identity->n_labels;
+  if (identity->n_labels == VS_MAX_LABELS) history.process->n_labels = 0;
+  for (size_t i = 0; i < identity->n_labels; i++) VS_PB_ADD(&history.arena, history.process, labels, identity->labels[i]);
   size_t first_summary = summaries->n_summaries;
   vs_summary_add_all(&invocation->arena, &history, summaries);
 

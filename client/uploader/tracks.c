@@ -71,6 +71,18 @@ static void pay_baseline(vs_tracks *tracks, vs_draft *draft, uint32_t gpu) {
   seal_track(tracks, draft, gpu, new_chunk(draft, layout, 0));
 }
 
+static void write_event(vs_tracks *tracks, vs_open_track *track, const vs_event *event) {
+  vs_events_write(&track->writer, event);
+  tracks->unsealed_events++;
+  track->total_events += track->counts_events;
+}
+
+static void release_snapshot(vs_tracks *tracks, vs_open_track *track) {
+  if (!track->held_snapshot.action) return;
+  write_event(tracks, track, &track->held_snapshot);
+  track->held_snapshot = (vs_event){0};
+}
+
 void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_event *event) {
   vs_open_track *track = &tracks->gpus[gpu];
   if (!track->recording_id) return;
@@ -78,9 +90,11 @@ void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_ev
     if (event->action == VS_ACTION_SNAPSHOT) return;
     pay_baseline(tracks, draft, gpu);
   }
-  vs_events_write(&track->writer, event);
-  tracks->unsealed_events++;
-  track->total_events += track->counts_events;
+  release_snapshot(tracks, track);
+  if (event->action == VS_ACTION_SNAPSHOT)
+    track->held_snapshot = *event;
+  else
+    write_event(tracks, track, event);
   if (event->action == VS_ACTION_ALLOC)
     vs_need_memory(vs_map_put(&track->live_stacks, event->address, (uintptr_t)event->stack + 1) == VS_OK);
   else if (event->action == VS_ACTION_FREE_COMPLETED)
@@ -114,6 +128,7 @@ static void join(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, vs_pb_layout 
   track->recording_id = tracks->recording_id;
   track->counts_events = tracks->options.enabled == VS_ENABLED_ALL;
   track->sealed_events = 0;
+  track->held_snapshot = (vs_event){0};
   forget_marks(track);
   track->baseline_is_due = layout && layout->n_segments == 0;
   if (track->baseline_is_due) {
@@ -129,6 +144,7 @@ void vs_tracks_cut(vs_tracks *tracks, vs_draft *draft, const vs_message_cut *cut
   vs_pb_chunk *chunk = new_chunk(draft, layout, cut->snapshot_id);
   chunk->dropped_events = cut->dropped_events - track->total_dropped;
   track->total_dropped = cut->dropped_events;
+  if (chunk->dropped_events) release_snapshot(tracks, track);
   bool has_news = chunk->dropped_events || (layout && layout->n_segments);
   if (track->recording_id && track->baseline_is_due && has_news) pay_baseline(tracks, draft, cut->gpu);
   if (track->recording_id && !track->baseline_is_due)

@@ -14,6 +14,8 @@ typedef struct {
   bool baseline_is_due;
   int64_t baseline_us;
   vs_policy baseline_policy;
+  /* PyTorch's dumps lack their own snapshot event, so ours holds one back until more follows. */
+  vs_event held_snapshot; /* Its action is 0 if there is none. */
   uint64_t sealed_events;
   vs_event_writer writer;
   vs_arena mark_arena;

@@ -32,7 +32,7 @@ static bool looks_native(const char *filename, uint32_t line) {
   const char *ending = strrchr(filename, '.');
   for (size_t i = 0; ending && i < VS_COUNT(endings); i++)
     if (strcmp(ending, endings[i]) == 0) return true;
-  return line == 0 && !(ending && strcmp(ending, ".py") == 0);
+  return line == 0 && *filename != '<' && !(ending && strcmp(ending, ".py") == 0);
 }
 
 uint32_t vs_interner_site(vs_interner *interner, const char *filename, const char *name, uint32_t line) {

@@ -6,9 +6,10 @@ at 127.0.0.1:7410. Importing this package never imports PyTorch or initializes C
 
 import _vramscope_hook
 
+from ._annotations import range, step
 from ._api import Stats, flush, reset_peak, snapshot, start, stats, stop
 from ._library import Error
 
-__all__ = ["Error", "Stats", "flush", "reset_peak", "snapshot", "start", "stats", "stop"]
+__all__ = ["Error", "Stats", "flush", "range", "reset_peak", "snapshot", "start", "stats", "step", "stop"]
 
 _vramscope_hook.observe_if_imported()

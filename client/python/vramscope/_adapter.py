@@ -43,18 +43,17 @@ def cuda_include_folder() -> Path:
     raise Error("the adapter needs CUDA's headers: set CUDA_HOME to a CUDA Toolkit")
 
 
-def torch_flags() -> list[str]:
-    """What a C++ file needs to include PyTorch's headers and link against it."""
+def torch_compile_flags() -> list[str]:
     import torch
 
     # conda keeps the headers in its prefix, and not in the package.
     includes = [_torch_folder() / "include", Path(sys.base_prefix, "include"), cuda_include_folder()]
-    return [
-        "-std=c++20",
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-isystem{folder}" for folder in includes),
-        *(str(_torch_folder() / "lib" / name) for name in ("libc10_cuda.so", "libc10.so", "libtorch_cpu.so")),
-    ]
+    abi = int(torch.compiled_with_cxx11_abi())
+    return ["-std=c++20", f"-D_GLIBCXX_USE_CXX11_ABI={abi}", *(f"-isystem{folder}" for folder in includes)]
+
+
+def torch_libraries() -> list[str]:
+    return [str(_torch_folder() / "lib" / name) for name in ("libc10_cuda.so", "libc10.so", "libtorch_cpu.so")]
 
 
 def _file_name() -> str:
@@ -75,32 +74,39 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("VRAMSCOPE_CACHE") or os.path.join(home, "vramscope")).absolute()
 
 
-def _run(variable: str, default: str, arguments: list[str]) -> None:
-    compiler = shlex.split(os.environ.get(variable) or default)
-    try:
-        done = subprocess.run(
-            [*compiler, "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", f"-I{INCLUDE}", f"-I{_SOURCES}", *arguments],
-            env={key: value for key, value in os.environ.items() if key != "LD_PRELOAD"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_BUILD_TIMEOUT_S,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Error(f"the adapter needs a working compiler: install g++, or set {variable} ({error})") from None
-    if done.returncode != 0:
-        lines = [line for line in done.stderr.splitlines() if "error" in line]
-        raise Error(f"the adapter does not compile here: {lines[0] if lines else done.stderr.strip()}")
+def _run_together(commands: list[list[str]]) -> None:
+    environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
+    with contextlib.ExitStack() as stack:
+        started = []
+        for command in commands:
+            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+            try:
+                compiler = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            except OSError:
+                raise Error(f"the adapter needs a compiler, and {command[0]} does not run: install g++, or set CC and CXX") from None
+            stack.enter_context(compiler)
+            stack.callback(compiler.kill)
+            started.append((compiler, log))
+        for compiler, log in started:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                compiler.wait(_BUILD_TIMEOUT_S)
+            if compiler.returncode != 0:
+                log.seek(0)
+                errors = [line.strip() for line in log if "error" in line]
+                raise Error(f"the adapter does not compile here: {errors[0] if errors else 'the compiler failed or hung'}")
 
 
 def _compile(target: Path) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("vramscope: compiling the adapter for this PyTorch, once", file=sys.stderr)
+    cc, cxx = shlex.split(os.environ.get("CC") or "cc"), shlex.split(os.environ.get("CXX") or "c++")
+    common = ["-c", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", f"-I{INCLUDE}", f"-I{_SOURCES}"]
+    compilers = {".c": [*cc, f"-I{sysconfig.get_paths()['include']}"], ".cpp": [*cxx, *torch_compile_flags()]}
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".build-") as work:
-        frames, built = f"{work}/frames.o", f"{work}/adapter.so"
-        python_headers = sysconfig.get_paths()["include"]
-        _run("CC", "cc", ["-c", f"{_SOURCES}/frames.c", f"-I{python_headers}", "-o", frames])
-        sources = sorted(str(path) for path in _SOURCES.glob("*.cpp"))
-        _run("CXX", "c++", ["-shared", *sources, frames, str(LIBRARY), *torch_flags(), "-o", built])
+        objects = {path: f"{work}/{path.stem}.o" for path in sorted(_SOURCES.iterdir()) if path.suffix in compilers}
+        _run_together([[*compilers[path.suffix], *common, str(path), "-o", made] for path, made in objects.items()])
+        built = f"{work}/adapter.so"
+        _run_together([[*cxx, "-shared", *objects.values(), str(LIBRARY), *torch_libraries(), "-o", built]])
         os.replace(built, target)
 
 

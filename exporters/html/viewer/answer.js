@@ -35,8 +35,7 @@ function whenFigure(data, track) {
   const details = [
     steps > 0 && `event ${formatCount(moment)} of ${formatCount(steps)}`,
     step && !skipped && `step ${step}`,
-    track.rangesAt(moment).at(-1),
-    clock,
+    track.rangesAt(moment).at(-1) ?? clock,
   ];
   const headline = track.hasTimes
     ? `${formatDuration(Math.max(0, data.peak_time_us - began))} in`
@@ -124,6 +123,7 @@ export function renderAnswer() {
   const about = [
     `rank ${data.rank}`,
     `GPU ${data.gpu}`,
+    data.labels.file !== data.job && data.labels.file,
     data.host && `${data.host}, pid ${data.pid}`,
     began && formatDate(began),
     track?.hasTimes && formatDuration(track.timeline.duration_us),

@@ -52,11 +52,14 @@ export function bandColor(stack, shade = 0) {
   return isMuted ? mix(color, isDarkTheme() ? 0x191d25 : 0xffffff, 0.82) : color;
 }
 
-/** @param {import("./ledger.js").Ledger} ledger @param {number} item @param {string} mode */
-function pixelOf(ledger, item, mode) {
+/**
+ * Shades on bands too thin to tell apart would only be noise.
+ * @param {import("./ledger.js").Ledger} ledger @param {number} item @param {string} mode @param {boolean} isThin
+ */
+function pixelOf(ledger, item, mode, isThin) {
   const id = ledger.ids?.[item];
   const isChosen = id === (mode === "segments" ? state.segment : state.block);
-  const shade = id === undefined ? 0 : (mode === "segments" ? Math.imul(id / 2 ** 21, 0x9e3779b1) >>> 9 : id) % 3;
+  const shade = id === undefined || isThin ? 0 : (mode === "segments" ? Math.imul(id / 2 ** 21, 0x9e3779b1) >>> 9 : id) % 3;
   const color = isChosen ? (isDarkTheme() ? 0xffffff : 0x1b2029) : bandColor(ledger.stacks[item], shade);
   return (255 << 24) | ((color & 255) << 16) | (color & 0xff00) | (color >> 16);
 }
@@ -86,7 +89,7 @@ export function paintBands(columns, view, low, high) {
     for (let row = 0, item = 0; row < height; ) {
       item = pile.find(low + (row + 0.5) * bytesPerRow);
       if (item < 0) break;
-      colors[item] ||= pixelOf(pile.ledger, item, mode);
+      colors[item] ||= pixelOf(pile.ledger, item, mode, pile.sizes[item] < 1.5 * bytesPerRow);
       const end = Math.min(height, Math.max(row + 1, Math.ceil((pile.top - low) / bytesPerRow - 0.5)));
       for (let at = (height - 1 - row) * width + x; row < end; row++, at -= width) {
         pixels[at] = colors[item];

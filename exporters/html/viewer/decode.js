@@ -26,6 +26,7 @@
  * @property {string} job
  * @property {number} rank
  * @property {string} host
+ * @property {Record<string, string>} labels
  * @property {number} pid
  * @property {number} gpu
  * @property {string} process_id

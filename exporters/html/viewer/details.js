@@ -42,7 +42,8 @@ function frameList(title, stack) {
   const frames = state.own && all.some((frame) => frame.isOwn) ? all.filter((frame) => frame.isOwn) : all;
   const items = frames.map((frame) => {
     const place = frame.line ? `${frame.file}:${frame.line}` : frame.file;
-    return el("li", { class: frame.isOwn ? "own" : false, title: frame.name }, shortName(frame), el("span", {}, place));
+    const shortPlace = el("span", {}, place.replace(/^.*(site|dist)-packages[\\/]/, ""));
+    return el("li", { class: frame.isOwn && "own", title: `${frame.name}\n${place}` }, shortName(frame), shortPlace);
   });
   const list = el("ol", { class: "frames code" }, ...(items.length ? items : [el("li", {}, labelOf(stack))]));
   return [el("h2", {}, title), list];

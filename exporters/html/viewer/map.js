@@ -134,7 +134,7 @@ export function segmentMap(page, moment, width) {
   const legend = el(
     "span",
     { class: "dim grow" },
-    "Grey is free. A struck block waits for another stream before it is freed.",
+    "The palest parts are free. A struck block waits for another stream before it is freed.",
   );
   return [
     ...poolMap(

@@ -52,7 +52,9 @@ export function drawAxes(plot) {
   const byteStep = Math.max(1, 2 ** Math.ceil(Math.log2((plot.high - plot.low) / 7)));
   for (let bytes = Math.ceil(plot.low / byteStep) * byteStep; bytes <= plot.high; bytes += byteStep) {
     context.fillStyle = themeColor("line");
+    context.globalCompositeOperation = "destination-over";
     context.fillRect(left, Math.round(yOf(plot, bytes)), width, 1);
+    context.globalCompositeOperation = "source-over";
     const digits = Math.min(
       4,
       Math.max(0, Math.ceil(Math.log2(1024 ** Math.floor(Math.log2(bytes || 1) / 10) / byteStep))),
@@ -123,18 +125,19 @@ export function drawMarks(plot) {
   const { context, left, width } = plot;
   const { marks } = plot.track.timeline;
   const [wash, accent, dim] = ["accent-wash", "accent", "dim"].map(themeColor);
-  context.textAlign = "left";
-  for (let i = 0, tickX = 0, textX = 0; i < marks.steps.length; i++) {
+  context.textAlign = "right";
+  for (let i = 0, tickX = 0, textX = left + 30; i < marks.steps.length; i++) {
     const x = xOf(plot, ...marks.steps[i]);
     if (x < left || x > left + width || x < tickX) continue;
     const hasText = x >= textX;
-    const text = `step ${formatCount(i * marks.stride + 1)} done`;
+    const text = `step ${formatCount(i * marks.stride + 1)}`;
     context.fillStyle = dim;
     context.fillRect(Math.round(x), hasText ? 2 : 12, 1, hasText ? 13 : 3);
-    if (hasText) context.fillText(text, x + 3, 6);
-    if (hasText) textX = x + context.measureText(text).width + 40;
+    if (hasText) context.fillText(text, x - 3, 6);
+    if (hasText) textX = x + context.measureText(text).width + 50;
     tickX = x + 4;
   }
+  context.textAlign = "left";
   const rows = rowsOf(marks);
   /** @type {number[]} */
   const drawnUntil = [];

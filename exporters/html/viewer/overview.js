@@ -33,7 +33,8 @@ export class Overview {
     this.places = new Map(this.stacks.map((stack, place) => [stack, place]));
   }
 
-  /** Returns how often each series shrinks. @param {import("./decode.js").Reader} reader @param {number} seriesCount */
+  /** Returns how often each series shrinks, plus a fraction for how late it appears.
+   * @param {import("./decode.js").Reader} reader @param {number} seriesCount */
   readBuckets(reader, seriesCount) {
     const churn = new Float64Array(seriesCount);
     let [moment, time, requested, reserved, changes] = [0, 0, 0, 0, 0];
@@ -50,6 +51,7 @@ export class Overview {
         this.deltas[changes] = reader.signed();
         this.blockDeltas[changes] = reader.signed();
         requested += this.deltas[changes];
+        churn[this.items[changes]] ||= (i + 1) / (this.count + 1);
         if (this.deltas[changes] < 0) churn[this.items[changes]]++;
       }
       this.requested[i] = requested;

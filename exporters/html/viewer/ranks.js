@@ -44,6 +44,7 @@ export async function renderRanks() {
       return bytes === null ? "–" : formatBytes(bytes);
     },
   });
+  const origin = (/** @type {number} */ index) => trackData[index].labels.file ?? trackData[index].host;
   const notes = (/** @type {number} */ index) => {
     const { ooms, warning } = trackData[index];
     const all = [index === worstTrack && "worst", ooms && `${formatCount(ooms)} OOM`, warning && "not exact"];
@@ -52,7 +53,7 @@ export async function renderRanks() {
   /** @type {import("../common/dom.js").Column<number>[]} */
   const columns = [
     { key: "rank", title: "Rank", value: (index) => index, cell: trackName },
-    { key: "host", title: "Host", value: (index) => trackData[index].host, cell: (index) => trackData[index].host },
+    { key: "origin", title: "From", value: origin, cell: origin },
     { key: "spark", title: "Requested, from first event to last", class: "wide", cell: spark },
     sizeColumn("peak", "Peak", (data) => data.peak_requested_bytes),
     sizeColumn("final", "At the end", (data) => data.final_allocated_bytes),

@@ -85,7 +85,7 @@ const PALETTE = [
 
 /** As 0xRRGGBB. A stack has the same colour in every view and rank. @param {number} stack */
 export function colorOf(stack) {
-  if (stack < FIRST_STACK) return mix(isDarkTheme() ? 0x566072 : 0xaab2c0, 0x808080, (stack + 1) / 5);
+  if (stack < FIRST_STACK) return mix(isDarkTheme() ? 0x66748f : 0x93a1bb, 0xa89c8c, (stack + 1) / 4);
   return PALETTE[(Math.imul(stack, 0x9e3779b1) >>> 9) % PALETTE.length];
 }
 

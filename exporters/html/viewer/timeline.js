@@ -145,9 +145,7 @@ function draw(track, layers, from, to) {
   context.scale(ratio, ratio);
   context.font = "11px system-ui, sans-serif";
   context.textBaseline = "middle";
-  context.globalCompositeOperation = "destination-over";
   drawAxes(plot);
-  context.globalCompositeOperation = "source-over";
   drawMarks(plot);
   context.beginPath();
   context.rect(plot.left - 1, top, width + 2, height);

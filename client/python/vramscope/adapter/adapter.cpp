@@ -9,7 +9,7 @@
 
 #include <vramscope/source.h>
 
-#include "frames.h"
+#include "context.h"
 
 namespace {
 
@@ -151,16 +151,14 @@ int get_layout(vs_layout *layout) {
   return status;
 }
 
-const vs_interpreter interpreter = {vs_python_fingerprint, vs_python_frames, vs_python_describe};
-
 } // namespace
 
 // Call it once, after PyTorch has initialized CUDA. There is no detaching: stopping is a flag.
 extern "C" VS_API int vs_adapter_attach(const char *program, int gpu_count) {
   return guarded([&] {
-    source = {VS_SOURCE_ADAPTER, gpu_count,  strdup(program), nullptr,    &interpreter,
+    source = {VS_SOURCE_ADAPTER, gpu_count,  strdup(program), nullptr,    vs_adapter::prepare_stacks(),
               get_stats,         reset_peak, empty_cache,     get_policy, get_layout};
-    vs_python_prepare();
+    vs_adapter::watch_ranges();
     allocator::attachAllocatorTraceTracker([](const TraceEntry &entry) { track(entry); });
     return vs_source_attach(&source);
   });

@@ -59,7 +59,7 @@ typedef PyFrameObject frame;
 #endif
 #define ENDS_EVALUATOR(at) IS_SHIM(at)
 #define FIRST_ANCHOR(thread) NULL
-#define ANCHOR(at, anchor) (at)
+#define ANCHOR(at, anchor) ((void)(anchor), (at))
 #define NEXT_ANCHOR(anchor) NULL
 #else
 #define IS_SHIM(at) false

@@ -1,0 +1,22 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+vs_glob(sources tests/unit/*.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE vs_client vs_core PkgConfig::cmocka)
+  # The simulated driver is linked, so that it is the libcuda.so.1 that the allocator finds.
+  target_link_libraries(${name} PRIVATE -Wl,--no-as-needed vs_simcuda)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "SIMCUDA_MEMORY_MIB=1024;SIMCUDA_DEVICES=2;VRAMSCOPE_SERVER=")
+endforeach()
+
+add_executable(puppet programs/puppet.c)
+target_link_libraries(puppet PRIVATE vramscope Threads::Threads)
+
+if(VRAMSCOPE_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz_snapshot fuzz/fuzz_snapshot.c)
+  target_link_libraries(fuzz_snapshot PRIVATE vs_core)
+  target_link_options(fuzz_snapshot PRIVATE -fsanitize=fuzzer)
+endif()

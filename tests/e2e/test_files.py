@@ -1,0 +1,243 @@
+"""Reading PyTorch's snapshot files: summary, import, diff, and every way that a file can be wrong."""
+
+import collections
+import copy
+import gzip
+import io
+import json
+import os
+import pickle
+import pickletools
+import pty
+import subprocess
+import time
+import zipfile
+
+import pytest
+from harness import VRAMSCOPE, json_of, load, save, vramscope
+from samples import BASE, MIB, Device, blocks_of, events_of, frames, old_schema, rich_snapshot, snapshot_of, training_snapshot
+
+FIGURES = ("gpu", "events", "peak_requested_bytes", "final_allocated_bytes", "final_reserved_bytes")
+RICH = [(0, 10, 70 * MIB + 1000, 24 * MIB + 1024, 102 * MIB), (2, 5, 8 * MIB, 2 * MIB, 40 * MIB)]
+REAL = {
+    "transformer-training.pickle": (0, 19136, 7013335044, 6816891392, 7235174400),
+    "transformer-inference.pickle": (0, 3840, 1793775616, 1703333888, 1864368128),
+    "windows-paths.pickle": (0, 5163, 13923997700, 1377753600, 14180941824),
+    "no-history.pickle": (0, 1, 11840159744, 11840159744, 11844714496),
+}
+
+
+def figures(*paths, exact=True):
+    rows = json_of("summary", *paths)
+    assert [row["estimated"] or row["gaps"] > 0 for row in rows] == [not exact] * len(rows)
+    return [tuple(row[key] for key in FIGURES) for row in rows]
+
+
+def round_trip(server, path):
+    server.cli("import", path, "--job", "imported")
+    return server.export("--job", "imported")
+
+
+@pytest.mark.real_snapshots
+@pytest.mark.parametrize("name", REAL)
+def test_snapshots_from_real_gpus_give_their_known_figures_and_survive_a_round_trip(server, real_snapshots, name):
+    assert figures(real_snapshots / name) == [REAL[name]]
+    original, exported = load(real_snapshots / name), round_trip(server, real_snapshots / name)
+    assert events_of(exported) == events_of(original)
+    assert blocks_of(exported) == blocks_of(original)
+    assert exported["external_annotations"] == original.get("external_annotations", [])
+    assert [tuple(row[key] for key in FIGURES) for row in server.json("summary")] == [REAL[name]]
+
+
+def with_ordered_dicts(value):
+    if isinstance(value, dict):
+        return collections.OrderedDict((key, with_ordered_dicts(item)) for key, item in value.items())
+    return [with_ordered_dicts(item) for item in value] if isinstance(value, list) else value
+
+
+ENCODINGS = {
+    **{f"protocol {protocol}": lambda value, protocol=protocol: pickle.dumps(value, protocol) for protocol in (2, 3, 4, 5)},
+    "gzip": lambda value: gzip.compress(pickle.dumps(value)),
+    "optimized": lambda value: pickletools.optimize(pickle.dumps(value, 2)),
+    "nothing shared": lambda value: pickle.dumps(json.loads(json.dumps(value))),
+    "ordered dicts": lambda value: pickle.dumps(with_ordered_dicts(value), 2),
+    "unknown keys": lambda value: pickle.dumps({**value, "later": [{1.5, None}, b"x", 1 << 200, frozenset([2]), collections.defaultdict(list)]}),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_every_encoding_is_read_whole(server, tmp_path, encoding):
+    snapshot, path = rich_snapshot(), tmp_path / "快照 1.pt"
+    path.write_bytes(ENCODINGS[encoding](snapshot))
+    assert figures(path) == RICH
+    exported = round_trip(server, path)
+    assert (events_of(exported), blocks_of(exported)) == (events_of(snapshot), blocks_of(snapshot))
+    assert exported["external_annotations"] == snapshot["external_annotations"]
+
+
+def test_the_oldest_schemas_are_read(server, tmp_path):
+    old = old_schema(rich_snapshot())
+    assert figures(save(tmp_path / "old", old)) == RICH
+    exported = round_trip(server, tmp_path / "old")
+    assert (events_of(exported), blocks_of(exported)) == (events_of(old), blocks_of(old))
+    bare = figures(save(tmp_path / "bare", old["segments"]))
+    assert bare == [(0, 0, 24 * MIB + 1000, 24 * MIB + 1024, 102 * MIB), (2, 0, 8 * MIB, 2 * MIB, 40 * MIB)]
+
+
+def test_a_nine_byte_number_and_a_stack_of_thousands_are_read_and_written_as_pytorchs_viewer_needs(server, tmp_path):
+    device = Device()
+    device.reserve(BASE, 20 * MIB, stream=2**63 + 5)
+    device.alloc(BASE, 2 * MIB, frames(*(f"f{depth}" for depth in range(2500))), 2**63 + 5)
+    (event,) = round_trip(server, save(tmp_path / "s", snapshot_of(device), 5))["device_traces"][0][1:]
+    assert event["frames"] == device.trace[1]["frames"] and event["stream"] % 2**64 == 2**63 + 5
+    operations = list(pickletools.genops((tmp_path / "export.pickle").read_bytes()))
+    assert operations[0][1] == 4 and max(value.bit_length() for code, value, _ in operations if code.name == "LONG1") < 64
+
+
+@pytest.mark.parametrize("lost", range(1, 10))
+def test_a_ring_that_wrapped_anywhere_gives_the_peak_of_what_is_left(tmp_path, lost):
+    snapshot = rich_snapshot()
+    del snapshot["device_traces"][0][:lost]
+    peak = 70 * MIB + 1000 if lost < 8 else 24 * MIB + 1000
+    assert figures(save(tmp_path / "s", snapshot))[0] == (0, 10 - lost, peak, *RICH[0][3:])
+
+
+def test_a_recording_that_stopped_early_says_so_and_keeps_both_ends(server, tmp_path):
+    snapshot = rich_snapshot()
+    snapshot["device_traces"] = [snapshot["device_traces"][0][:5]]
+    snapshot["segments"] = snapshot["segments"][:2]
+    path = save(tmp_path / "s", snapshot)
+    assert figures(path, exact=False) == [(0, 5, *RICH[0][2:])]
+    assert "recording stopped before the snapshot" in vramscope("summary", path).stderr
+    exported = round_trip(server, path)
+    assert (events_of(exported), blocks_of(exported)) == (events_of(snapshot), blocks_of(snapshot))
+    assert figures(tmp_path / "export.pickle", exact=False)
+
+
+def test_blocks_keep_their_stacks_when_the_trace_has_none(server, tmp_path):
+    snapshot = rich_snapshot()
+    snapshot["device_traces"] = [[{**event, "frames": []} for event in trace] for trace in snapshot["device_traces"]]
+    assert figures(save(tmp_path / "s", snapshot)) == RICH
+    exported = round_trip(server, tmp_path / "s")
+    assert (events_of(exported), blocks_of(exported)) == (events_of(snapshot), blocks_of(snapshot))
+
+
+def test_an_unknown_action_is_left_out_with_a_warning(tmp_path):
+    snapshot = rich_snapshot()
+    snapshot["device_traces"][0].insert(3, {"action": "defragment", "addr": 0, "size": 0, "stream": 0})
+    assert figures(save(tmp_path / "s", snapshot)) == RICH
+    assert "1 events have actions" in vramscope("summary", tmp_path / "s").stderr
+
+
+def test_a_folder_is_one_rank_a_file(server, tmp_path):
+    folder = tmp_path / "iteration_100"
+    folder.mkdir()
+    (folder / "notes.txt").write_text("not a snapshot")
+    for rank in (2, 10):
+        save(folder / f"rank{rank}_step100.pickle", training_snapshot(rank, None))
+    expected = [(2, 17), (10, 73)]
+    assert [(row["rank"], row["events"]) for row in json_of("summary", folder)] == expected
+    assert [row["rank"] for row in json_of("summary", folder, "--rank", "10")] == [10]
+    server.cli("import", folder, "--job", "big", "--label", "team=x")
+    assert [(row["rank"], row["events"]) for row in server.json("stats", "--label", "team=x")] == expected
+    assert b'job_name="big"' not in server.fetch("/metrics")[1]
+    (change,) = server.json("diff", "--job", "big", "2", "10")
+    assert (change["delta_bytes"], change["frames"]) == (8 * 4096, frames("leak", "main"))
+
+
+def test_diff_compares_by_stack_at_the_end_or_the_peak(tmp_path):
+    a, b = save(tmp_path / "a", training_snapshot(10, 3)), save(tmp_path / "b", training_snapshot(30, None))
+    (change,) = json_of("diff", a, b)
+    assert (change["a_blocks"], change["b_blocks"], change["delta_bytes"]) == (10, 30, 20 * 4096)
+    at_peak = [(change["frames"][0]["name"], change["delta_bytes"]) for change in json_of("diff", a, b, "--at", "peak")]
+    assert at_peak == [("spike", -300 * MIB), ("backward", 10 * MIB), ("leak", 26 * 4096)]
+    table = vramscope("diff", a, b, "-o", tmp_path / "both.html").stdout
+    assert "+80.00 KiB" in table and "/work/leak.py:4 leak" in table
+    assert (tmp_path / "both.html").read_text().count('class="track"') == 2
+    assert json_of("diff", a, a) == []
+
+
+def test_diff_takes_stored_snapshots(server):
+    job = server.launch("job")
+    job.do("alloc 100")
+    first = job.do("snapshot")
+    job.do("alloc 5000")
+    second = job.do("snapshot")
+    job.finish()
+    assert [change["delta_bytes"] for change in server.json("diff", first, second)] == [5000]
+
+
+class Command:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def zipped():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("archive/data.pkl", b"")
+    return buffer.getvalue()
+
+
+def damaged(change):
+    snapshot = copy.deepcopy(rich_snapshot())
+    change(snapshot)
+    return pickle.dumps(snapshot)
+
+
+WHOLE = pickle.dumps(rich_snapshot())
+BAD_FILES = {
+    "function": (pickle.dumps({"segments": [Command()]}), "it names posix.mkdir, and is refused"),
+    "function, protocol 2": (pickle.dumps(Command(), 2), "it names posix.mkdir"),
+    "tensor": (b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n.", "_rebuild_tensor_v2, so it looks like a model checkpoint"),
+    "zip": (zipped(), "model checkpoint"),
+    "old checkpoint": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "model checkpoint"),
+    "safetensors": (b"\x80\0\0\0\0\0\0\0" + b'{"a":{}}', "safetensors"),
+    "empty": (b"", "it is empty"),
+    "truncated": (WHOLE[:-200], "truncated"),
+    "truncated gzip": (gzip.compress(WHOLE)[:-4], "truncated"),
+    "damaged gzip": (gzip.compress(WHOLE)[:-8] + bytes(8), "gzip data is damaged"),
+    "html": (b"<!DOCTYPE html>", "HTML page"),
+    "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "protocol 0": (pickle.dumps({}, 0), "protocol 0 or 1"),
+    "other data": (pickle.dumps({"loss": 1.5}), "it has no 'segments'"),
+    "number": (pickle.dumps(5), "not a PyTorch memory snapshot"),
+    "bad size": (damaged(lambda snapshot: snapshot["segments"][0].update(total_size=1)), "do not add up"),
+    "overlap": (damaged(lambda snapshot: snapshot["segments"].append(snapshot["segments"][0])), "overlap"),
+    "text for a size": (damaged(lambda snapshot: snapshot["device_traces"][0][1].update(size="big")), "size is not a whole number"),
+    "deep": (b"\x80\x04" + b"(" * 1000, "nested over 100 deep"),
+    "reuse": (pickle.dumps({"segments": [], "external_annotations": [dict.fromkeys(range(3000))] * 3000}), "same objects over and over"),
+    "huge text": (b"\x80\x04X\xff\xff\xff\x7f", "over 16 MiB"),
+    "bomb": (gzip.compress(b"\x80\x04" + b"N0" * 100_000_000), "expands over 500 times"),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_FILES)
+def test_a_bad_file_is_refused_by_its_cause_and_nothing_is_written(tmp_path, kind):
+    contents, cause = BAD_FILES[kind]
+    (tmp_path / "bad.pickle").write_bytes(contents)
+    (tmp_path / "r.html").write_text("the old report")
+    errors = vramscope("report", "bad.pickle", "-o", "r.html", status=1, cwd=tmp_path).stderr
+    assert errors.startswith("vramscope: cannot read bad.pickle: ") and cause in errors
+    assert sorted(os.listdir(tmp_path)) == ["bad.pickle", "r.html"] and (tmp_path / "r.html").read_text() == "the old report"
+
+
+def test_wrong_paths_are_named(tmp_path):
+    assert "cannot open nope.pickle: No such file" in vramscope("summary", "nope.pickle", status=1).stderr
+    assert "has no snapshot files" in vramscope("summary", tmp_path, status=1).stderr
+    path = save(tmp_path / "s", rich_snapshot())
+    assert "would replace the snapshot" in vramscope("report", path, "-o", path, status=2).stderr
+    assert "cannot write" in vramscope("report", path, "-o", tmp_path / "no/r.html", status=1).stderr
+
+
+def test_a_slow_read_shows_progress_on_a_terminal():
+    contents = pickle.dumps(training_snapshot(5000, 1))
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([VRAMSCOPE, "summary", "/dev/stdin"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=theirs) as reader:
+        reader.stdin.write(contents[:600_000])
+        reader.stdin.flush()
+        time.sleep(0.3)
+        assert b"35012" in reader.communicate(contents[600_000:])[0]
+    shown = os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert b"reading /dev/stdin: " in shown and shown.endswith(b"\r\x1b[K")

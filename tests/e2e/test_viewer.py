@@ -1,0 +1,313 @@
+"""The report and the served viewer, in Chromium."""
+
+import os
+import re
+import signal
+
+import pytest
+from harness import save, vramscope
+from playwright.sync_api import expect
+from samples import HOSTILE, MIB, old_schema, rich_snapshot, training_snapshot
+from test_files import REAL
+from test_recording import uploader_of
+
+pytestmark = pytest.mark.full
+
+PLOT_LEFT, PLOT_RIGHT, PLOT_BOTTOM = 70, 6, 24
+LONG_STEPS, SPIKE_STEP = 90_000, 51_234
+LONG_PEAK = 370 * MIB + SPIKE_STEP * 4096
+
+
+def settle(page):
+    page.wait_for_selector('body[aria-busy="false"]')
+
+
+def open_report(page, folder, *sources, fragment=""):
+    vramscope("report", *sources, "-o", folder / "r.html")
+    page.goto(f"file://{folder}/r.html{fragment}")
+    settle(page)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        settle(page)
+
+
+def click(page, selector):
+    page.click(selector)
+    settle(page)
+
+
+def point(page, across, up):
+    """A place on the timeline: a share of its width, and pixels above its axis."""
+    box = page.locator("#timeline").bounding_box()
+    return box["x"] + PLOT_LEFT + across * (box["width"] - PLOT_LEFT - PLOT_RIGHT), box["y"] + box["height"] - PLOT_BOTTOM - up
+
+
+def highest(page):
+    return int(page.get_attribute("#timeline", "data-highest"))
+
+
+def picture(page):
+    return page.evaluate("document.getElementById('timeline').toDataURL()")
+
+
+def rows(page, holder="#panel"):
+    return [" ".join(text.split()) for text in page.locator(f"{holder} tbody tr").all_inner_texts()]
+
+
+def facts(page):
+    return dict(zip(page.locator("#details dt").all_inner_texts(), page.locator("#details dd").all_inner_texts()))
+
+
+@pytest.fixture
+def rich(page, tmp_path):
+    open_report(page, tmp_path, save(tmp_path / "rich.pickle", rich_snapshot()))
+    return page
+
+
+@pytest.fixture(scope="module")
+def long_file(tmp_path_factory):
+    return save(tmp_path_factory.mktemp("long") / "long.pickle", training_snapshot(LONG_STEPS, SPIKE_STEP))
+
+
+def test_it_opens_with_the_answer_and_makes_no_request(rich, tmp_path):
+    assert rich.requests == [f"file://{tmp_path}/r.html"]
+    assert rich.get_attribute("#peak strong", "title") == "73,401,320 bytes"
+    assert "4.0 ms in" in rich.inner_text("#when") and "event 5 of 10" in rich.inner_text("#when")
+    assert rich.inner_text("#worst strong") == "rank 0, GPU 0" and "unknown" in rich.inner_text("#headroom")
+    assert rows(rich, "#holders")[0] == "50.00 MiB 71.4% forward.py:7 forward → lib_attention.py:13 lib_attention"
+    assert "Out of memory once: 900.00 MiB was asked for with 3.00 MiB free" in rich.inner_text("#answer")
+    assert highest(rich) == 70 * MIB + 1000
+
+
+@pytest.mark.real_snapshots
+@pytest.mark.parametrize("name", REAL)
+def test_every_view_of_a_real_snapshot_draws_with_the_exact_peak(page, tmp_path, real_snapshots, name):
+    open_report(page, tmp_path, real_snapshots / name)
+    for keys, expected in [("2", REAL[name][2]), ("m3", REAL[name][2]), ("m4", REAL[name][4]), ("mx1", REAL[name][2])]:
+        press(page, *keys)
+        assert highest(page) == expected and page.inner_text("#panel")
+    assert len(page.requests) == 1
+
+
+def test_a_click_on_a_band_shows_its_stack_sizes_stream_and_lifetime(rich):
+    rich.mouse.move(*point(rich, 5.5 / 11, 150))
+    assert "forward.py:7" in rich.inner_text("#tip") and "50.00 MiB" in rich.inner_text("#tip")
+    rich.mouse.click(*point(rich, 6.5 / 11, 150))
+    settle(rich)
+    shown = facts(rich)
+    assert (shown["Requested"], shown["Stream"], shown["Lifetime"]) == ("50.00 MiB (52,428,800 B)", "default", "3.0 ms, 3 events")
+    assert rich.locator("#details li.own").all_inner_texts() == ["forward\n/work/forward.py:7", "main\n/work/main.py:4", "release\n/work/release.py:7"]
+    assert "at event 6" in rich.inner_text("#moment")
+    press(rich, "ArrowDown")
+    assert (facts(rich)["Requested"], facts(rich)["Rounded to"], facts(rich)["Freed"]) == ("1000 B", "1.00 KiB (1,024 B)", "never: it is live at the end")
+
+
+def test_the_table_sorts_follows_the_cursor_and_is_searched(rich):
+    assert [row.split()[0] for row in rows(rich)] == ["50.00", "20.00", "1000"]
+    click(rich, "#panel th >> text=Requested")
+    assert [row.split()[0] for row in rows(rich)] == ["1000", "20.00", "50.00"]
+    rich.select_option("#jump", label="The end")
+    settle(rich)
+    assert "keep_output" in rows(rich)[1]
+    before = picture(rich)
+    rich.fill("#search", "MAIN linear")
+    settle(rich)
+    assert len(rows(rich)) == 1 and rich.inner_text("#found") == "1 stack matches, with 20.00 MiB." and picture(rich) != before
+    click(rich, "#panel tbody tr")
+    assert facts(rich)["At the peak"] == "20.00 MiB, in 1 block"
+
+
+def test_the_flame_graph_sets_the_users_frames_apart_and_zooms(rich):
+    click(rich, "text=Flame graph")
+
+    def width(name):
+        return rich.locator(f".flame button:has-text('{name}')").bounding_box()["width"]
+
+    assert width("load_weights") / width("all ·") == pytest.approx(20 / 70, abs=0.01)
+    assert [text.split()[0] for text in rich.locator(".flame .own").all_inner_texts()] == ["main", "forward", "load_weights"]
+    click(rich, ".flame button:has-text('load_weights')")
+    assert width("lib_linear") == width("all ·")
+    click(rich, "#own")
+    assert "lib_" not in rich.inner_text("#panel")
+
+
+def test_the_segment_views_show_any_moment(rich):
+    click(rich, "#mode >> text=Segments")
+    assert highest(rich) == 102 * MIB
+    rich.mouse.click(*point(rich, 9.5 / 11, 100))
+    settle(rich)
+    assert (facts(rich)["Size"], facts(rich)["In use"]) == ("100.00 MiB (104,857,600 B)", "24.00 MiB, in 2 blocks")
+    click(rich, "text=Segment map")
+    assert "100.00 MiB in 1 segment; 76.00 MiB free" in rich.inner_text("#panel")
+    rich.locator(".map").first.click(position={"x": 20, "y": 8})
+    expect(rich.locator("#details")).to_contain_text("load_weights")
+    height = rich.locator(".map").first.bounding_box()["height"]
+    click(rich, "text=Magnified")
+    assert rich.locator(".map").first.bounding_box()["height"] == 4 * height
+
+    press(rich, "]")
+    rich.locator(".map").first.click(position={"x": 20, "y": 8})
+    expect(rich.locator("#details")).to_contain_text("0x55aa00000000")
+    assert "waited for a stream" in facts(rich)["Free requested"]
+
+
+def test_the_difference_between_moments_and_between_ranks(page, tmp_path):
+    (tmp_path / "ranks").mkdir()
+    for rank, steps in enumerate((10, 30, 20)):
+        save(tmp_path / f"ranks/rank{rank}.pickle", training_snapshot(steps, None))
+    open_report(page, tmp_path, tmp_path / "ranks")
+    assert [row[:6] for row in rows(page, "#ranks")] == ["rank 1", "rank 2", "rank 0"] and page.locator("#ranks svg").count() == 3
+    page.select_option("#jump", label="The end")
+    click(page, "#tab >> text=Difference")
+    assert rows(page)[1].startswith("+120.00 KiB +30 0 B 120.00 KiB leak.py:4")
+    page.select_option("#base-track", label="rank 0")
+    page.select_option("#base-moment", label="The end")
+    settle(page)
+    assert rows(page) == ["+80.00 KiB +20 40.00 KiB 120.00 KiB leak.py:4 leak ← main.py:4 main"]
+    click(page, "#pin")
+    click(page, "#ranks >> text=rank2.pickle")
+    page.select_option("#jump", label="The end")
+    settle(page)
+    assert page.inner_text("#change strong") == "−40.00 KiB"
+    page.keyboard.down("Shift")
+    page.mouse.click(*point(page, 0.001, 5))
+    settle(page)
+    assert "from 0 B to" in page.inner_text("#change")
+
+
+def test_zoom_pan_and_every_choice_are_restored_by_the_url(rich, browser):
+    whole = picture(rich)
+    click(rich, "#zoom-in")
+    rich.mouse.move(*point(rich, 0.5, 50))
+    rich.mouse.down()
+    rich.mouse.move(*point(rich, 0.0, 50), steps=3)
+    rich.mouse.up()
+    settle(rich)
+    click(rich, "#zoom-out")
+    assert picture(rich) == whole
+    click(rich, "#axis >> text=Time")
+    rich.mouse.move(*point(rich, 0.95, 50))
+    rich.mouse.wheel(0, -300)
+    rich.wait_for_url(re.compile("from="))
+    assert highest(rich) == 70 * MIB + 1000
+    press(rich, "+", "End", "+", "+", "ArrowUp", "2", "t", "m")
+    assert highest(rich) == 24 * MIB + 1000
+    rich.wait_for_url(re.compile("mode=stacks"))
+
+    again = browser.new_page(viewport=rich.viewport_size)
+    again.goto(rich.url)
+    settle(again)
+    assert picture(again) == picture(rich) and again.inner_text("body") == rich.inner_text("body")
+    assert again.get_attribute("html", "data-theme") == "dark"
+    again.close()
+    rich.goto(rich.url.split("#")[0] + "#track=9&at=1e9&mode=x&from=NaN&to=-4&baseAt=0.5&tab=diff&stack=77777")
+    expect(rich.locator("#change")).to_contain_text("+70.00 MiB")
+
+
+def test_the_keyboard_and_the_remaining_buttons(rich):
+    rich.focus("#timeline")
+    press(rich, "Home", "ArrowRight", "ArrowRight")
+    assert rich.inner_text("#moment").startswith("20.00 MiB in 1 block at event 2")
+    press(rich, "b", "p")
+    assert rich.inner_text("#change strong") == "+50.00 MiB"
+    press(rich, "+", "Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight")
+    rich.wait_for_url(re.compile("to=11"))
+    click(rich, "#zoom-reset")
+    rich.wait_for_url(lambda url: "to=" not in url)
+    press(rich, "/", "m")
+    assert rich.input_value("#search") == "m"
+    click(rich, "#theme")
+    assert rich.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(16, 19, 24)"
+    click(rich, "#help")
+    expect(rich.locator("#keys")).to_be_visible()
+
+
+def test_annotations_are_drawn_and_named(page, tmp_path):
+    plain = {**rich_snapshot(), "external_annotations": []}
+    open_report(page, tmp_path, save(tmp_path / "s", plain))
+    without = picture(page)
+    open_report(page, tmp_path, save(tmp_path / "s", rich_snapshot()))
+    assert picture(page) != without and "step 1" in page.inner_text("#when")
+    page.mouse.move(*point(page, 9.5 / 11, 5))
+    assert "Optimizer.step#SGD.step" in page.inner_text("#tip")
+
+
+def test_hostile_names_in_a_job_a_file_and_an_annotation_stay_text(server, page, tmp_path):
+    server.cli("import", save(tmp_path / "s", rich_snapshot()), "--job", HOSTILE)
+    open_report(page, tmp_path, "--server", server.grpc)
+    assert page.inner_text("#title") == HOSTILE and HOSTILE in page.inner_text("#when")
+    click(page, "#panel tbody tr:has-text('模型')")
+    assert f"C:\\Users\\é\\{HOSTILE}.py:1" in page.inner_text("#details")
+    press(page, "2", "3", "4")
+    assert page.locator("img").count() == 0 and page.title() == f"{HOSTILE} · vramscope" and len(page.requests) == 1
+
+
+def test_a_snapshot_with_no_times_has_only_the_event_axis(page, tmp_path):
+    open_report(page, tmp_path, save(tmp_path / "s", old_schema(rich_snapshot())), fragment="#axis=time")
+    assert page.is_disabled("#axis >> text=Time") and highest(page) == 70 * MIB + 1000
+
+
+def test_a_long_history_is_aggregated_says_so_and_keeps_a_one_event_spike(page, tmp_path, long_file):
+    open_report(page, tmp_path, long_file)
+    for _ in range(2):
+        assert "added up by stack" in page.inner_text("#note") and highest(page) == LONG_PEAK
+        press(page, "x")
+    press(page, *"+" * 12)
+    assert "One band per allocation" in page.inner_text("#note") and highest(page) == LONG_PEAK
+    page.mouse.click(*point(page, 0.1, 100))
+    settle(page)
+    assert facts(page)["Requested"] == "4.00 KiB (4,096 B)" and facts(page)["Lifetime"].startswith("at least")
+
+
+def test_detail_that_does_not_fit_is_said_to_be_missing(page, tmp_path, long_file):
+    small = save(tmp_path / "small", training_snapshot(1, None))
+    open_report(page, tmp_path, long_file, *[small] * 40, fragment="#from=1000&to=2000&at=1500")
+    assert "did not fit this file" in page.inner_text("#note") and "the highest near it" in page.inner_text("#panel")
+    press(page, "0")
+    assert highest(page) == LONG_PEAK
+    click(page, "#ranks >> text=Show more")
+    expect(page.locator("#ranks tbody tr")).to_have_count(41)
+
+
+def test_the_served_viewer_fetches_the_same_detail_that_a_file_embeds(server, page, tmp_path, long_file):
+    server.cli("import", long_file, "--job", "long")
+    fragment = "#from=200000&to=200400&at=200100"
+    open_report(page, tmp_path, "--server", server.grpc, fragment=fragment)
+    embedded = picture(page), page.inner_text("#lower")
+    page.goto(f"{server.url}/jobs/long/viewer")
+    settle(page)
+    assert not [url for url in page.requests if "/detail?" in url]
+    page.goto(f"{server.url}/jobs/long/viewer{fragment}")
+    expect(page.locator("#note")).to_contain_text("One band per allocation")
+    settle(page)
+    assert (picture(page), page.inner_text("#lower")) == embedded
+    assert len([url for url in page.requests if "/detail?" in url]) == 1
+
+
+def test_gaps_windows_and_counters_alone_are_each_explained(server, page, tmp_path):
+    gappy, windowed = server.launch("job", RANK=0), server.launch("job", "--max-entries", "1000", RANK=1)
+    counted, stateful = server.launch("job", "--enabled", "none", RANK=2), server.launch("job", "--enabled", "state", RANK=3)
+    for job in server.jobs:
+        job.do(f"free {job.do(f'alloc {20 * MIB}')}")
+        job.do("flush")
+    os.kill(uploader_of(gappy), signal.SIGSTOP)
+    try:
+        gappy.do("churn 200000")
+        gappy.do(f"alloc {90 * MIB}")
+    finally:
+        os.kill(uploader_of(gappy), signal.SIGCONT)
+    windowed.do("churn 1000")
+    for job in (gappy, windowed, counted, stateful):
+        job.do("flush")
+        job.finish()
+    open_report(page, tmp_path, "--server", server.grpc)
+    assert page.inner_text("#peak strong") == "≥ 90.00 MiB" and "events are missing" in page.inner_text("#answer")
+    assert "Gap at event" in page.inner_text("#jump") and page.inner_text("#headroom strong") == "79.89 GiB"
+    press(page, "+", "+", "3")
+    assert highest(page) == 90 * MIB
+    for words in ("the newest 1,000 events", "only counters", "enabled=state"):
+        press(page, "]")
+        assert words in page.inner_text("#answer") and page.inner_text("#peak strong") == "20.00 MiB"

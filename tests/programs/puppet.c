@@ -1,0 +1,88 @@
+/* A job that a test drives: it answers each line of its input with one line of JSON.
+ *
+ *   alloc BYTES [GPU] | free ADDRESS | churn PAIRS | threads | stats | reset | empty
+ *   start ENABLED CONTEXT MAX_ENTRIES | stop | snapshot | flush | step | begin NAME | end NAME | fork */
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <vramscope.h>
+
+static inline __attribute__((always_inline)) int inlined_allocate(void **pointer, size_t size_bytes, int gpu) {
+  return vs_malloc(pointer, size_bytes, gpu, NULL); /* site: inlined */
+}
+
+__attribute__((noinline)) static uint64_t keep(size_t size_bytes, int gpu) {
+  void *pointer;
+  inlined_allocate(&pointer, size_bytes, gpu); /* site: keep */
+  return (uintptr_t)pointer;
+}
+
+__attribute__((noinline)) static uint64_t churn(uint64_t pairs) {
+  for (uint64_t i = 0; i < pairs; i++) {
+    void *pointer;
+    if (vs_malloc(&pointer, 1000 + i % 7 * 4096, 0, NULL) < 0 || vs_free(pointer) < 0) return 0;
+  }
+  return pairs;
+}
+
+static void *churn_for_a_minute(void *unused) {
+  for (int i = 0; i < 60000; i++, usleep(1000)) churn(50);
+  return NULL;
+}
+
+static uint64_t run_child(void) {
+  pid_t child = fork();
+  if (child == 0) _exit(churn(1000) == 1000 && vs_snapshot(NULL) == VS_ERR_UNSUPPORTED ? 0 : 1);
+  int status;
+  /* The uploader must be no child of ours. */
+  return wait(&status) == child && status == 0 && wait(&status) < 0;
+}
+
+static int obey(const char *verb, const char *text, const uint64_t *numbers, uint64_t *result, vs_id *id) {
+#define ON(name) if (strcmp(verb, name) == 0)
+  pthread_t thread;
+  vs_stats stats;
+  ON("alloc") return (*result = keep(numbers[0], (int)numbers[1])) ? VS_OK : VS_ERR_OUT_OF_MEMORY;
+  ON("free") return vs_free((void *)numbers[0]);
+  ON("empty") return vs_empty_cache();
+  ON("reset") return vs_reset_peak(0, result);
+  ON("stop") return vs_stop(id);
+  ON("snapshot") return vs_snapshot(id);
+  ON("flush") return vs_flush(numbers[0] ? (uint32_t)numbers[0] : 60000);
+  ON("start")
+  return vs_start(&(vs_options){(vs_enabled)numbers[0], (vs_context)numbers[1], VS_STACKS_PYTHON, (uint32_t)numbers[2]}, id);
+  ON("churn") *result = churn(numbers[0]);
+  ON("fork") *result = run_child();
+  ON("stats") *result = vs_get_stats(0, &stats) == VS_OK ? stats.peak_allocated_bytes : 0;
+  ON("step") vs_step();
+  ON("begin") vs_range_begin(text);
+  ON("end") vs_range_end(text);
+  ON("threads")
+  for (int i = 0; i < 3 && pthread_create(&thread, NULL, churn_for_a_minute, NULL) == 0; i++) pthread_detach(thread);
+  return VS_OK;
+}
+
+int main(void) {
+  for (char line[1024]; fgets(line, sizeof line, stdin); fflush(stdout)) {
+    line[strcspn(line, "\n")] = '\0';
+    char *text = line + strcspn(line, " ");
+    if (*text) *text++ = '\0';
+    char *rest = text;
+    uint64_t numbers[3];
+    for (int i = 0; i < 3; i++) numbers[i] = strtoull(rest, &rest, 10);
+    uint64_t result = 0;
+    vs_id id = {""};
+    if (obey(line, text, numbers, &result, &id) < 0)
+      printf("{\"error\": \"%s\"}\n", vs_last_error());
+    else if (*id.text)
+      printf("\"%s\"\n", id.text);
+    else
+      printf("%" PRIu64 "\n", result);
+  }
+  return 0;
+}

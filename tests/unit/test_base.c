@@ -1,0 +1,89 @@
+#include <execinfo.h>
+#include <stdlib.h>
+
+#include "base/map.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "client/recorder/unwind.h"
+#include "tests/unit/unit.h"
+
+TEST(sizes_are_formatted_in_binary_units) {
+  char text[VS_FORMAT_BYTES_SIZE];
+  assert_string_equal(vs_format_bytes(1023, text), "1023 B");
+  assert_string_equal(vs_format_bytes(1536, text), "1.50 KiB");
+  assert_string_equal(vs_format_bytes(VS_MIB - 1, text), "1.00 MiB");
+  assert_string_equal(vs_format_bytes(UINT64_MAX, text), "16.00 EiB");
+}
+
+TEST(durations_need_a_known_unit) {
+  uint64_t ms;
+  assert_ok(vs_parse_duration("it", "1.5m", &ms));
+  assert_int_equal(ms, 90000);
+  const char *const bad[] = {"", "-1s", "1e3s", "5 m", "nan", "0x10", "99999999d"};
+  for (size_t i = 0; i < VS_COUNT(bad); i++) assert_int_equal(vs_parse_duration("it", bad[i], &ms), VS_ERR_INVALID);
+}
+
+TEST(text_is_cut_and_cleaned_to_valid_utf8) {
+  char text[5];
+  vs_text_copy(text, sizeof text, "abc\xC3\xA9");
+  assert_string_equal(text, "abc?");
+  char hostile[] = "\x1B[2J\xC2\x9B\xED\xA0\x80\xC3\xA9";
+  vs_text_make_printable(hostile);
+  assert_string_equal(hostile, "?[2J?????\xC3\xA9");
+}
+
+TEST(options_take_any_letter_case_and_only_their_range) {
+  vs_options options = VS_OPTIONS_DEFAULT;
+  assert_ok(vs_options_parse(&options, "None", "ALLOC", "All", "0"));
+  assert_true(options.enabled == VS_ENABLED_NONE && options.context == VS_CONTEXT_ALLOC && options.stacks == VS_STACKS_ALL);
+  assert_int_equal(vs_options_parse(&options, NULL, NULL, NULL, "999"), VS_ERR_INVALID);
+  assert_int_equal(vs_options_parse(&options, NULL, NULL, NULL, "10000001"), VS_ERR_INVALID);
+  assert_int_equal(vs_options_parse(&options, "alloc", NULL, NULL, "1000"), VS_ERR_INVALID);
+}
+
+TEST(the_map_agrees_with_an_array) {
+  enum { KEYS = 300 };
+  uintptr_t expected[KEYS] = {0};
+  vs_map map = {0};
+  for (uint64_t i = 1, seed = 0; i < 50000; i++) {
+    uint64_t key = draw(&seed, KEYS);
+    expected[key] = draw(&seed, 2) * i;
+    if (expected[key])
+      assert_ok(vs_map_put(&map, key << 21, i));
+    else
+      vs_map_remove(&map, key << 21);
+    key = draw(&seed, KEYS);
+    assert_int_equal(vs_map_get(&map, key << 21), expected[key]);
+  }
+  vs_map_free(&map);
+}
+
+enum { ROOM = 64 };
+
+/* Called back from inside libc, which has no frame pointers. Frames are matched from the outermost. */
+static int compare_with_backtrace(const void *a, const void *b) {
+  void *expected[ROOM];
+  vs_native_frame frames[ROOM];
+  size_t expected_count = (size_t)backtrace(expected, ROOM);
+  size_t count = vs_unwind(frames, ROOM);
+  assert_in_range(count, 6, ROOM - 1);
+  for (size_t i = 1; i <= count - 2; i++) assert_int_equal(frames[count - i].address + 1, expected[expected_count - i]);
+  return 0;
+}
+
+TEST(the_unwinder_agrees_with_glibcs) {
+  assert_ok(vs_unwind_prepare());
+  qsort((int[3]){0}, 3, sizeof(int), compare_with_backtrace);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(sizes_are_formatted_in_binary_units),
+      cmocka_unit_test(durations_need_a_known_unit),
+      cmocka_unit_test(text_is_cut_and_cleaned_to_valid_utf8),
+      cmocka_unit_test(options_take_any_letter_case_and_only_their_range),
+      cmocka_unit_test(the_map_agrees_with_an_array),
+      cmocka_unit_test(the_unwinder_agrees_with_glibcs),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
