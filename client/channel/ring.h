@@ -14,7 +14,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { VS_FIRST_MESSAGE_KIND = 32 };
+enum { VS_FIRST_MESSAGE_KIND = 32, VS_PREFETCH_SLOTS = 16 };
 
 typedef struct {
   uint8_t kind;
@@ -53,6 +53,8 @@ static inline bool vs_ring_has_room(vs_ring *ring, uint64_t slots) {
 /* Both pushes return false, and write nothing, unless `spare_bytes` would stay free. */
 static inline bool vs_ring_push_event(vs_ring *ring, vs_slot event, size_t spare_bytes) {
   if (!vs_ring_has_room(ring, 1 + spare_bytes / sizeof event)) return false;
+  /* The ring is larger than the caches, and a store that misses would stall the unlock after it. */
+  __builtin_prefetch(&ring->slots[(ring->position + VS_PREFETCH_SLOTS) & (ring->capacity - 1)], 1);
   ring->slots[ring->position++ & (ring->capacity - 1)] = event;
   atomic_store_explicit(&ring->counts->written, ring->position, memory_order_release);
   return true;

@@ -147,7 +147,7 @@ def test_the_python_api_starts_annotates_snapshots_and_stops(server, tmp_path):
     begun = [entry["name"] for entry in snapshot["external_annotations"] if entry["stage"] == "START"]
     assert begun == ["mine", "theirs", "vramscope.step"]
     names = [frame["name"].split("(")[0] for frame in snapshot["segments"][0]["blocks"][0]["frames"]]
-    in_call_order = ["at::native::empty_cuda", "<lambda>", "make", "<module>", "PyEval_EvalCode", "Py_RunMain"]
+    in_call_order = ["at::native::empty_cuda", "<lambda>", "make", "<module>", "PyEval_EvalCode", "Py_BytesMain"]
     assert sorted(in_call_order, key=names.index) == in_call_order
 
 

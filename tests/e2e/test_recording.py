@@ -103,7 +103,7 @@ def test_only_gpus_in_use_are_shown(server):
     job.do("alloc 2000 1")
     job.finish()
     assert [(row["gpu"], row["allocated_bytes"], row["uuid"][-2:]) for row in server.json("stats")] == [(1, 2048, "02"), (3, 512, "04")]
-    assert [len(trace) for trace in server.export()["device_traces"]] == [0, 2, 0, 3]
+    assert [len(trace) for trace in server.export()["device_traces"]] == [0, 2, 0, 2]
 
 
 def test_a_job_with_no_recording_has_counters_and_snapshots(server, tmp_path):

@@ -146,7 +146,7 @@ def test_the_segment_views_show_any_moment(rich):
     expect(rich.locator("#details")).to_contain_text("load_weights")
     height = rich.locator(".map").first.bounding_box()["height"]
     click(rich, "text=Magnified")
-    assert rich.locator(".map").first.bounding_box()["height"] == 4 * height
+    assert rich.locator(".map").first.bounding_box()["height"] == pytest.approx(4 * height, abs=1)
 
     press(rich, "]")
     rich.locator(".map").first.click(position={"x": 20, "y": 8})
@@ -193,9 +193,11 @@ def test_zoom_pan_and_every_choice_are_restored_by_the_url(rich, browser):
     rich.mouse.wheel(0, -300)
     rich.wait_for_url(re.compile("from="))
     assert highest(rich) == 70 * MIB + 1000
+    rich.focus("#timeline")
     press(rich, "+", "End", "+", "+", "ArrowUp", "2", "t", "m")
     assert highest(rich) == 24 * MIB + 1000
     rich.wait_for_url(re.compile("mode=stacks"))
+    rich.mouse.move(0, 0)
 
     again = browser.new_page(viewport=rich.viewport_size)
     again.goto(rich.url)

@@ -100,7 +100,8 @@ export function sortedTable(columns, rows, view) {
   const body = el("tbody");
   for (const { row } of keyed.slice(0, view.limit)) {
     const cells = columns.map((column) => el("td", { class: column.class ?? false }, ...[column.cell(row)].flat()));
-    view.decorate?.(body.appendChild(el("tr", {}, ...cells)), row);
+    const element = body.appendChild(el("tr", {}, ...cells));
+    view.decorate?.(element, row);
   }
   const hidden = rows.length - view.limit;
   const more = hidden > 0 && view.onMore;

@@ -102,14 +102,45 @@ void vs_python_prepare(void) {
 
 /* ---- Walking ---- */
 
+/* The latest walk. Most events have the stack of the one before, as the two halves of a free do. */
+static struct {
+  uint64_t epoch;
+  uint64_t hash;
+  size_t count;
+  struct {
+    const frame *at;
+    uintptr_t instruction;
+  } steps[MAX_WALKED_FRAMES + 1]; /* After the last comes its caller. */
+} latest;
+
+/* In a walk each load waits for the one before. Here the addresses are known, so the loads overlap.
+ * A remembered frame is read only once its callee has been seen to lead to it. */
+static bool is_latest_walk(const frame *innermost) {
+  if (innermost != latest.steps[0].at) return false;
+  for (size_t i = 0; i < latest.count; i++) {
+    const frame *at = ((const frame *volatile *)&latest.steps[i].at)[0];
+    if (INSTRUCTION(at) != latest.steps[i].instruction || CALLER(at) != latest.steps[i + 1].at) return false;
+  }
+  return true;
+}
+
 uint64_t vs_python_fingerprint(void) {
   PyThreadState *thread = PyGILState_GetThisThreadState();
-  frame *at = thread ? INNERMOST(thread) : NULL;
+  const frame *at = thread ? INNERMOST(thread) : NULL;
   if (!at) return 0;
-  uint64_t hash = vs_hash_word(0, atomic_load_explicit(&epoch, memory_order_relaxed));
-  for (int left = MAX_WALKED_FRAMES; at && left > 0; at = CALLER(at), left--)
+  uint64_t now = atomic_load_explicit(&epoch, memory_order_relaxed);
+  if (now == latest.epoch && is_latest_walk(at)) return latest.hash;
+  uint64_t hash = vs_hash_word(0, now);
+  size_t count = 0;
+  for (; at && count < MAX_WALKED_FRAMES; at = CALLER(at), count++) {
+    latest.steps[count].at = at;
+    latest.steps[count].instruction = INSTRUCTION(at);
     hash = vs_hash_word(hash, INSTRUCTION(at));
-  return hash ? hash : 1;
+  }
+  latest.steps[count].at = at;
+  latest.count = count;
+  latest.epoch = now;
+  return latest.hash = hash ? hash : 1;
 }
 
 size_t vs_python_frames(vs_script_frame *frames, size_t room) {

@@ -11,7 +11,7 @@ extern "C" {
 /* Call it once, before the others. */
 void vs_python_prepare(void);
 
-/* The functions of a vs_interpreter. */
+/* The functions of a vs_interpreter. The recorder calls them one at a time. */
 uint64_t vs_python_fingerprint(void);
 size_t vs_python_frames(vs_script_frame *frames, size_t room);
 void vs_python_describe(const vs_script_frame *frame, vs_script_site *site);
