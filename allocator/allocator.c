@@ -131,7 +131,8 @@ int vs_block_size(const void *pointer, size_t *size_bytes) {
     *size_bytes = vs_heap_block_size(lock_heap(gpu), (uintptr_t)pointer);
     unlock_heap(gpu);
   }
-  return *size_bytes ? VS_OK : vs_fail(VS_ERR_NOT_FOUND, "%p is not in an allocated block", pointer);
+  return *size_bytes ? VS_OK
+                     : vs_fail(VS_ERR_NOT_FOUND, "%p is not in an allocated block", pointer);
 }
 
 int vs_empty_cache(void) {

@@ -109,7 +109,8 @@ static int choose_context(vs_driver_gpu *gpu) {
   CUdevice current_device;
   VS_TRY(CALL(cuCtxGetCurrent, &current));
   if (current) VS_TRY(CALL(cuCtxGetDevice, &current_device));
-  if (!current || current_device != wanted) VS_TRY(CALL(cuDevicePrimaryCtxRetain, &current, wanted));
+  if (!current || current_device != wanted)
+    VS_TRY(CALL(cuDevicePrimaryCtxRetain, &current, wanted));
   gpu->context = current;
   return VS_OK;
 }

@@ -47,7 +47,8 @@ VS_TREE_FUNCTIONS(vs_heap_segments, vs_heap_segment, node, compare_segments)
 static void emit(vs_heap *heap, vs_action action, uint64_t address, uint64_t size_bytes,
                  uint64_t stream) {
   if (!heap->observe) return;
-  heap->observe(&(vs_source_event){action, heap->device.gpu, address, size_bytes, .lane.stream = stream});
+  heap->observe(
+      &(vs_source_event){action, heap->device.gpu, address, size_bytes, .lane.stream = stream});
 }
 
 static void keep_record(vs_heap *heap, block *record) {
@@ -80,13 +81,13 @@ static int out_of_memory(vs_heap *heap, uint64_t size_bytes, uint64_t stream) {
   heap->stats.ooms++;
   emit(heap, VS_ACTION_OOM, free_bytes, size_bytes, stream);
   char text[4][VS_FORMAT_BYTES_SIZE];
-  return vs_fail(VS_ERR_OUT_OF_MEMORY,
-                 "GPU %d is out of memory: %s was asked for and %s is free; this process has %s "
-                 "allocated and %s more in partly used segments",
-                 heap->device.gpu, vs_format_bytes(size_bytes, text[0]),
-                 vs_format_bytes(free_bytes, text[1]),
-                 vs_format_bytes(heap->stats.allocated_bytes, text[2]),
-                 vs_format_bytes(heap->stats.reserved_bytes - heap->stats.allocated_bytes, text[3]));
+  return vs_fail(
+      VS_ERR_OUT_OF_MEMORY,
+      "GPU %d is out of memory: %s was asked for and %s is free; this process has %s "
+      "allocated and %s more in partly used segments",
+      heap->device.gpu, vs_format_bytes(size_bytes, text[0]), vs_format_bytes(free_bytes, text[1]),
+      vs_format_bytes(heap->stats.allocated_bytes, text[2]),
+      vs_format_bytes(heap->stats.reserved_bytes - heap->stats.allocated_bytes, text[3]));
 }
 
 /* Makes a segment for a block like `wanted`. Its one free block is not in the cache. */
@@ -107,8 +108,10 @@ static int add_segment(vs_heap *heap, const block *wanted, block **whole) {
                                           : status;
   }
   *whole = take_record(heap);
-  **whole = (block){
-      .stream = wanted->stream, .small = wanted->small, .address = address, .size_bytes = size_bytes};
+  **whole = (block){.stream = wanted->stream,
+                    .small = wanted->small,
+                    .address = address,
+                    .size_bytes = size_bytes};
   *added = (segment){.address = address, .size_bytes = size_bytes, .first = *whole};
   RB_INSERT(vs_heap_segments, &heap->segments, added);
   heap->stats.reserved_bytes += size_bytes;
@@ -143,8 +146,9 @@ int vs_heap_allocate(vs_heap *heap, uint64_t requested_bytes, uint64_t stream, u
   if (requested_bytes > VS_MAX_REQUEST_BYTES) return out_of_memory(heap, requested_bytes, stream);
   if (prepare(heap) < 0) return no_host_memory();
   uint64_t rounded_bytes = vs_policy_round(&heap->policy, requested_bytes);
-  block wanted = {
-      .stream = stream, .size_bytes = rounded_bytes, .small = rounded_bytes <= VS_SMALL_BLOCK_BYTES};
+  block wanted = {.stream = stream,
+                  .size_bytes = rounded_bytes,
+                  .small = rounded_bytes <= VS_SMALL_BLOCK_BYTES};
   block *found = RB_NFIND(vs_heap_cache, &heap->cache, &wanted);
   if (found && found->small == wanted.small && found->stream == stream)
     RB_REMOVE(vs_heap_cache, &heap->cache, found);
@@ -232,8 +236,8 @@ void vs_heap_reset_peak(vs_heap *heap) {
 int vs_heap_describe(vs_heap *heap, vs_layout *layout) {
   for (segment *at = RB_MAX(vs_heap_segments, &heap->segments); at;
        at = RB_PREV(vs_heap_segments, &heap->segments, at)) {
-    VS_TRY(vs_layout_add_segment(layout, &(vs_segment){at->address, at->size_bytes, at->first->stream,
-                                                       .gpu = heap->device.gpu,
+    VS_TRY(vs_layout_add_segment(layout, &(vs_segment){at->address, at->size_bytes,
+                                                       at->first->stream, .gpu = heap->device.gpu,
                                                        .small = at->first->small}));
     for (const block *part = at->first; part; part = part->next) {
       vs_block_state state = part->requested_bytes ? VS_BLOCK_ALLOCATED : VS_BLOCK_FREE;
@@ -280,7 +284,8 @@ static int check_segment(vs_heap *heap, const segment *checked, tally *sum) {
 int vs_heap_check(vs_heap *heap) {
   tally sum = {0};
   segment *checked;
-  RB_FOREACH (checked, vs_heap_segments, &heap->segments) VS_TRY(check_segment(heap, checked, &sum));
+  RB_FOREACH (checked, vs_heap_segments, &heap->segments)
+    VS_TRY(check_segment(heap, checked, &sum));
   size_t cached_blocks = 0;
   block *cached;
   RB_FOREACH (cached, vs_heap_cache, &heap->cache) cached_blocks++;

@@ -21,7 +21,8 @@
 static inline uint64_t vs_policy_round(const vs_policy *policy, uint64_t requested_bytes) {
   if (requested_bytes <= VS_BLOCK_STEP_BYTES) return VS_BLOCK_STEP_BYTES;
   int power = 63 - __builtin_clzll(requested_bytes);
-  uint64_t divisions = policy->round_divisions[VS_MIN(VS_MAX(power - 20, 0), VS_POLICY_DIVISIONS - 1)];
+  uint64_t divisions =
+      policy->round_divisions[VS_MIN(VS_MAX(power - 20, 0), VS_POLICY_DIVISIONS - 1)];
   if (divisions < 2 || requested_bytes <= VS_BLOCK_STEP_BYTES * divisions)
     return vs_round_up(requested_bytes, VS_BLOCK_STEP_BYTES);
   return vs_round_up(requested_bytes, ((uint64_t)1 << power) / divisions);

@@ -11,7 +11,8 @@
 typedef struct {
   FILE *stream;
   char path[PATH_MAX];
-  char temporary[PATH_MAX]; /* Empty if the path is a device or a pipe, which is written in place. */
+  char
+      temporary[PATH_MAX]; /* Empty if the path is a device or a pipe, which is written in place. */
 } vs_new_file;
 
 /* Write to file->stream, then commit or abandon. A commit reports any write error. */

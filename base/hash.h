@@ -1,4 +1,5 @@
-/* Fast 64-bit hashes. They do not resist chosen inputs. The PyTorch adapter is built with this too. */
+/* Fast 64-bit hashes. They do not resist chosen inputs. The PyTorch adapter is built with this too.
+ */
 #ifndef VS_BASE_HASH_H
 #define VS_BASE_HASH_H
 

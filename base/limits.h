@@ -59,7 +59,8 @@
 #define VS_CHECKPOINT_INTERVAL_MS 2000
 #define VS_MAX_GAPS 256
 #define VS_MAX_READ_FRAMES 8192 /* Of one stored stack. */
-#define VS_BLOB_GRACE_MS 600000 /* An unused blob is kept this long, for readers that had listed it. */
+#define VS_BLOB_GRACE_MS                                                                           \
+  600000 /* An unused blob is kept this long, for readers that had listed it. */
 #define VS_MAX_QUEUED_TASKS 256
 #define VS_ENDED_SERIES_MS (5 * 60 * 1000)
 #define VS_FILE_PIECE_BYTES (1 * VS_MIB)

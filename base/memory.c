@@ -36,8 +36,12 @@ void *vs_resize(void *memory, size_t count, size_t size) {
   return resized;
 }
 
-void *vs_extend(void *items, size_t *count, size_t index, size_t size) {
-  if (index < *count) return items;
+void *vs_double_large(void *items, size_t *capacity, size_t size) {
+  *capacity = 2 * *capacity + 1024;
+  return vs_resize(items, *capacity, size);
+}
+
+void *vs_extend_beyond(void *items, size_t *count, size_t index, size_t size) {
   size_t grown = index + index / 2 + 16;
   uint8_t *bytes = vs_resize(items, grown, size);
   memset(bytes + *count * size, 0, (grown - *count) * size);

@@ -27,9 +27,18 @@ void vs_need_memory(bool succeeded);
 void *vs_alloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *vs_resize(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 
-/* Makes sure that items[index] exists. New items are zeroed. */
-void *vs_extend(void *items, size_t *count, size_t index, size_t size)
+/* Doubles a full array that may reach gigabytes. The new part costs no memory until it is written.
+ */
+void *vs_double_large(void *items, size_t *capacity, size_t size) __attribute__((returns_nonnull));
+
+void *vs_extend_beyond(void *items, size_t *count, size_t index, size_t size)
     __attribute__((returns_nonnull));
+
+/* Makes sure that items[index] exists. New items are zeroed. */
+__attribute__((returns_nonnull)) static inline void *vs_extend(void *items, size_t *count,
+                                                               size_t index, size_t size) {
+  return items && index < *count ? items : vs_extend_beyond(items, count, index, size);
+}
 
 /* Many allocations with one lifetime. All zeros is an empty arena. */
 typedef struct {
@@ -39,7 +48,8 @@ typedef struct {
 
 /* Zeroed. */
 void *vs_arena_alloc(vs_arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
-void *vs_arena_copy(vs_arena *arena, const void *data, size_t size) __attribute__((returns_nonnull));
+void *vs_arena_copy(vs_arena *arena, const void *data, size_t size)
+    __attribute__((returns_nonnull));
 char *vs_arena_text(vs_arena *arena, const char *text) __attribute__((returns_nonnull));
 char *vs_arena_format(vs_arena *arena, const char *format, ...) VS_PRINTF(2);
 void vs_arena_free(vs_arena *arena);

@@ -10,7 +10,8 @@
 #define VS_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* The struct of which this is a member. */
-#define VS_CONTAINER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define VS_CONTAINER(pointer, type, member)                                                        \
+  ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* -1, 0 or 1, for comparators. */
 #define VS_ORDER(a, b) (((a) > (b)) - ((a) < (b)))

@@ -77,9 +77,12 @@ int vs_options_check_server(const char *address) {
   const char *colon = strrchr(address, ':');
   uint64_t port;
   if (vs_text_starts_with(address, "unix:") ||
-      (colon && colon > address && !strchr(address, '/') && vs_parse_number("", colon + 1, UINT16_MAX, &port) == VS_OK))
+      (colon && colon > address && !strchr(address, '/') &&
+       vs_parse_number("", colon + 1, UINT16_MAX, &port) == VS_OK))
     return VS_OK;
-  return vs_fail(VS_ERR_INVALID, "the server must be a gRPC HOST:PORT, such as " VS_DEFAULT_SERVER ", not '%s'", address);
+  return vs_fail(VS_ERR_INVALID,
+                 "the server must be a gRPC HOST:PORT, such as " VS_DEFAULT_SERVER ", not '%s'",
+                 address);
 }
 
 int vs_options_from_environment(vs_options *options) {

@@ -7,7 +7,8 @@
 #define VS_DEFAULT_SERVER "127.0.0.1:7410"
 
 /* `vramscope run` passes its options in this variable, as "enabled,context,stacks,max_entries". It
- * leaves the documented ones alone, so that a `vramscope start` inside the job keeps its defaults. */
+ * leaves the documented ones alone, so that a `vramscope start` inside the job keeps its defaults.
+ */
 #define VS_RUN_OPTIONS_VARIABLE "VRAMSCOPE_RUN_OPTIONS"
 
 enum { VS_OPTIONS_TEXT_SIZE = 64 };

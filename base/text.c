@@ -71,8 +71,8 @@ int vs_parse_number(const char *what, const char *text, uint64_t max, uint64_t *
   errno = 0;
   unsigned long long value = strtoull(text, &end, 10);
   if (!isdigit((unsigned char)*text) || *end || errno || value > max)
-    return vs_fail(VS_ERR_INVALID, "%s must be a whole number from 0 to %" PRIu64 ", not '%s'", what,
-                   max, text);
+    return vs_fail(VS_ERR_INVALID, "%s must be a whole number from 0 to %" PRIu64 ", not '%s'",
+                   what, max, text);
   *number = value;
   return VS_OK;
 }
@@ -101,8 +101,8 @@ int vs_parse_duration(const char *what, const char *text, uint64_t *duration_ms)
     *duration_ms = ms > 0 && ms < 1 ? 1 : (uint64_t)ms;
     return VS_OK;
   }
-  return vs_fail(VS_ERR_INVALID, "%s must be a duration such as 500ms, 30s, 5m or 2h, not '%s'", what,
-                 text);
+  return vs_fail(VS_ERR_INVALID, "%s must be a duration such as 500ms, 30s, 5m or 2h, not '%s'",
+                 what, text);
 }
 
 char *vs_format_bytes(uint64_t bytes, char text[VS_FORMAT_BYTES_SIZE]) {

@@ -36,12 +36,17 @@ def build_library(folder: Path) -> Path:
     env = environment(PYTHONPATH=BUILD / "lib/vramscope/python")
     flags = json.loads(subprocess.check_output([SIMPYTHON, "-c", ask], env=env))
     library = folder / "pairs.so"
-    subprocess.run(["c++", "-O2", "-shared", "-fPIC", ROOT / "bench/pairs.cpp", *flags, "-o", library], check=True)
+    subprocess.run(
+        ["c++", "-O2", "-shared", "-fPIC", ROOT / "bench/pairs.cpp", *flags, "-o", library], check=True
+    )
     return library
 
 
 def start_jobs(server: Server, library: Path) -> dict[str, Job]:
-    jobs = {name: Job([SIMPYTHON, PROGRAMS / "puppet.py"], {}, True) for name in ("no recorder", "PyTorch python", "PyTorch all")}
+    jobs = {
+        name: Job([SIMPYTHON, PROGRAMS / "puppet.py"], {}, True)
+        for name in ("no recorder", "PyTorch python", "PyTorch all")
+    }
     server.jobs.extend(jobs.values())
     jobs["vramscope idle"] = server.launch_torch("idle", "--enabled", "none")
     for stacks in ("python", "all"):
@@ -49,7 +54,9 @@ def start_jobs(server: Server, library: Path) -> dict[str, Job]:
     for name, job in jobs.items():
         job.do(SET_UP.format(library=str(library), pairs=PAIRS, depth=DEPTH))
         if name.startswith("PyTorch"):
-            job.do(f"torch.cuda.memory._record_memory_history(stacks={name.split()[1]!r}, max_entries=100000)")
+            job.do(
+                f"torch.cuda.memory._record_memory_history(stacks={name.split()[1]!r}, max_entries=100000)"
+            )
     return jobs
 
 
@@ -76,9 +83,13 @@ def main() -> None:
     for name in jobs:
         times = [each[name] for each in rounds]
         added[name] = statistics.median(each[name] - each["no recorder"] for each in rounds)
-        print(f"{name:18}{statistics.median(times):10.0f}{min(times):7.0f}{max(times):7.0f}{added[name]:7.0f}")
+        print(
+            f"{name:18}{statistics.median(times):10.0f}{min(times):7.0f}{max(times):7.0f}{added[name]:7.0f}"
+        )
     for stacks in ("python", "all"):
-        print(f"stacks={stacks}: vramscope adds {added[f'vramscope {stacks}'] / added[f'PyTorch {stacks}']:.3f} of what PyTorch adds")
+        print(
+            f"stacks={stacks}: vramscope adds {added[f'vramscope {stacks}'] / added[f'PyTorch {stacks}']:.3f} of what PyTorch adds"
+        )
     dropped = sum(row["dropped_events"] for row in stats)
     print(f"events recorded: {sum(row['events'] for row in stats)}, dropped: {dropped}")
     if dropped:

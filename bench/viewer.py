@@ -13,7 +13,7 @@ from pathlib import Path
 from harness import SIMPYTHON, TRAIN, VRAMSCOPE, Server, environment, json_of
 from playwright.sync_api import Page, sync_playwright
 
-ROUNDS = 3
+ROUNDS = 5
 SMALL_STEPS, LARGE_STEPS = 400, 3250
 
 DUMP = """
@@ -43,16 +43,22 @@ for event in snapshot["device_traces"][0]:
 pickle.dump(snapshot, open(sys.argv[2], "wb"))
 """
 
-# From a key press until the frame that shows its result has been painted.
+# From a key press until the new view has been painted, and until it has been with all its detail.
 TIME_KEY = """async (key) => {
   const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  const until = async (isDone) => {
+    while (!isDone()) await new Promise((done) => setTimeout(done));
+    await frame();
+    return performance.now() - began;
+  };
+  const { dataset } = document.getElementById("timeline");
+  const span = dataset.span;
   await frame();
   const began = performance.now();
   document.dispatchEvent(new KeyboardEvent("keydown", { key }));
-  await new Promise((done) => setTimeout(done));
-  while (document.body.ariaBusy === "true") await new Promise((done) => setTimeout(done));
-  await frame();
-  return performance.now() - began;
+  const drawn = await until(() => dataset.span !== span);
+  const isWhole = () => document.body.ariaBusy === "false";
+  return [drawn, isWhole() ? drawn : await until(isWhole)];
 }"""
 
 
@@ -85,12 +91,14 @@ def compare_with_pytorch(snapshot: Path) -> None:
     print(f"PyTorch's snapshot: {describe(snapshot)}")
     print(f"  pickle.load + trace_plot  {spread(theirs, 2)} s, {int(their_size) / 1e6:.1f} MB")
     print(f"  vramscope report          {spread(ours, 2)} s, {size / 1e6:.1f} MB")
-    print(f"  {statistics.median(theirs) / statistics.median(ours):.1f} times faster, {int(their_size) / size:.0f} times smaller")
+    print(
+        f"  {statistics.median(theirs) / statistics.median(ours):.1f} times faster, {int(their_size) / size:.0f} times smaller"
+    )
 
 
 def time_viewer(page: Page, report: Path) -> None:
     loads: list[float] = []
-    zooms: list[float] = []
+    zooms: list[list[float]] = []
     for _ in range(ROUNDS):
         page.goto("about:blank")
         began = time.perf_counter()
@@ -99,15 +107,23 @@ def time_viewer(page: Page, report: Path) -> None:
         loads.append(time.perf_counter() - began)
         # Into the middle, where nothing is decoded yet, down to single events, and out again.
         page.goto(f"{report.as_uri()}#at=5000000")
-        zooms += [page.evaluate(TIME_KEY, key) for key in "+" * 18 + "-" * 18]
-    print(f"  first drawn in {spread(loads, 2)} s; a zoom takes {spread(zooms, 0)} ms")
+        page.wait_for_selector('body[aria-busy="false"] #moment:has-text("5,000,000")')
+        zooms += [page.evaluate(TIME_KEY, key) for key in "+" * 18 + "-" * 17]
+    print(f"  first drawn in            {spread(loads, 2)} s")
+    print(f"  a zoom is drawn in        {spread([zoom[0] for zoom in zooms], 0)} ms")
+    print(f"  with all its detail in    {spread([zoom[1] for zoom in zooms], 0)} ms")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         small, large, exported = folder / "small.pickle", folder / "large.pickle", folder / "exported.pickle"
-        subprocess.run([SIMPYTHON, "-c", DUMP, small, TRAIN, "--steps", str(SMALL_STEPS)], check=True, env=environment(), stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [SIMPYTHON, "-c", DUMP, small, TRAIN, "--steps", str(SMALL_STEPS)],
+            check=True,
+            env=environment(),
+            stdout=subprocess.DEVNULL,
+        )
         compare_with_pytorch(small)
 
         server = Server(folder)
@@ -115,13 +131,17 @@ def main() -> None:
             server.cli("run", "--", SIMPYTHON, TRAIN, "--steps", LARGE_STEPS)
             server.cli("export", "-o", exported)
             stored = sum(blob.stat().st_size for blob in (server.data / "blobs").glob("*/*"))
-            print(f"stored by the aggregator: {stored / server.json('stats')[0]['events']:.2f} bytes an event")
+            print(
+                f"stored by the aggregator: {stored / server.json('stats')[0]['events']:.2f} bytes an event"
+            )
         finally:
             server.close()
         subprocess.run([SIMPYTHON, "-c", REPICKLE, exported, large], check=True)
         seconds, megabytes, report = make_report(large)
         print(f"a long snapshot: {describe(large)}")
-        print(f"  vramscope report          {seconds:.1f} s, {megabytes:.0f} MB of memory, {report.stat().st_size / 1e6:.1f} MB")
+        print(
+            f"  vramscope report          {seconds:.1f} s, {megabytes:.0f} MB of memory, {report.stat().st_size / 1e6:.1f} MB"
+        )
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             time_viewer(browser.new_page(viewport={"width": 1400, "height": 1000}), report)

@@ -7,13 +7,16 @@
 #include "proto/json.h"
 #include "proto/selector.h"
 
-/* The aggregator keeps the deadline, and names who missed it. Ours is for when it is stuck itself. */
+/* The aggregator keeps the deadline, and names who missed it. Ours is for when it is stuck itself.
+ */
 enum { SLACK_MS = 10000 };
 
-static int read_common_flags(vs_invocation *invocation, vs_pb_selector **selector, uint32_t *timeout_ms) {
+static int read_common_flags(vs_invocation *invocation, vs_pb_selector **selector,
+                             uint32_t *timeout_ms) {
   VS_TRY(vs_flags_selector(invocation, selector));
   if (vs_selector_is_empty(*selector) && !(*selector)->all)
-    return vs_fail(VS_ERR_INVALID, "say which processes, with --job, --rank, --host, --label or --all");
+    return vs_fail(VS_ERR_INVALID,
+                   "say which processes, with --job, --rank, --host, --label or --all");
   uint64_t wanted_ms = VS_COMMAND_TIMEOUT_MS;
   const char *text = vs_flag(invocation, "timeout", NULL);
   if (text) VS_TRY(vs_parse_duration("--timeout", text, &wanted_ms));
@@ -25,10 +28,13 @@ static int read_common_flags(vs_invocation *invocation, vs_pb_selector **selecto
 
 static void describe(vs_table *table, const vs_pb_answer *answer) {
   char size[VS_FORMAT_BYTES_SIZE];
-  const char *outcome = vs_arena_format(&table->arena, "the peak was %s",
-                                        vs_format_bytes(answer->previous_peak_allocated_bytes, size));
-  if (*answer->recording_id) outcome = vs_arena_format(&table->arena, "recording %s", answer->recording_id);
-  if (*answer->snapshot_id) outcome = vs_arena_format(&table->arena, "snapshot %s", answer->snapshot_id);
+  const char *outcome =
+      vs_arena_format(&table->arena, "the peak was %s",
+                      vs_format_bytes(answer->previous_peak_allocated_bytes, size));
+  if (*answer->recording_id)
+    outcome = vs_arena_format(&table->arena, "recording %s", answer->recording_id);
+  if (*answer->snapshot_id)
+    outcome = vs_arena_format(&table->arena, "snapshot %s", answer->snapshot_id);
   if (!answer->ok)
     vs_table_add(table, "failed: %s", answer->error);
   else
@@ -54,7 +60,8 @@ static int report(vs_invocation *invocation, const vs_pb_command_response *respo
     if (!answer->ok && failures++ == 0) first = answer;
   }
   if (!first) return 0;
-  return vs_fail(VS_ERR_UNAVAILABLE, "%zu of %zu processes failed: %s", failures, response->n_results, first->error);
+  return vs_fail(VS_ERR_UNAVAILABLE, "%zu of %zu processes failed: %s", failures,
+                 response->n_results, first->error);
 }
 
 int vs_cli_start(vs_invocation *invocation) {
@@ -68,12 +75,13 @@ int vs_cli_start(vs_invocation *invocation) {
   request->keep_peak = options.keep_peak;
   request->duration_ms = options.duration_ms;
   const vs_pb_command_response *response;
-  VS_TRY(vs_remote_call(invocation, VS_RPC_CONTROL(StartRecording), request->timeout_ms + SLACK_MS, request,
-                        VS_PB_TYPE(command_response), arena, &response));
+  VS_TRY(vs_remote_call(invocation, VS_RPC_CONTROL(StartRecording), request->timeout_ms + SLACK_MS,
+                        request, VS_PB_TYPE(command_response), arena, &response));
   return report(invocation, response);
 }
 
-/* A snapshot that cannot be saved is still stored, and its answer becomes a failure that says so. */
+/* A snapshot that cannot be saved is still stored, and its answer becomes a failure that says so.
+ */
 static void save_snapshot(vs_invocation *invocation, vs_pb_command_result *result, bool is_alone) {
   vs_pb_answer *answer = result->answer;
   vs_pb_selector *selector = VS_PB_NEW(&invocation->arena, selector);
@@ -84,8 +92,9 @@ static void save_snapshot(vs_invocation *invocation, vs_pb_command_result *resul
   if (answer->ok)
     answer->note = vs_arena_format(&invocation->arena, "saved as %s", path);
   else
-    answer->error = vs_arena_format(&invocation->arena, "snapshot %s is stored, but was not saved: %s",
-                                    answer->snapshot_id, vs_last_error());
+    answer->error =
+        vs_arena_format(&invocation->arena, "snapshot %s is stored, but was not saved: %s",
+                        answer->snapshot_id, vs_last_error());
   vs_text_repair(answer->ok ? answer->note : answer->error);
 }
 
@@ -96,7 +105,8 @@ static int send_command(vs_invocation *invocation, const char *method) {
   VS_TRY(vs_remote_call(invocation, method, request->timeout_ms + SLACK_MS, request,
                         VS_PB_TYPE(command_response), &invocation->arena, &response));
   for (size_t i = 0; vs_flag(invocation, "output", NULL) && i < response->n_results; i++)
-    if (response->results[i]->answer->ok) save_snapshot(invocation, response->results[i], response->n_results == 1);
+    if (response->results[i]->answer->ok)
+      save_snapshot(invocation, response->results[i], response->n_results == 1);
   return report(invocation, response);
 }
 

@@ -21,11 +21,13 @@ typedef struct {
   vs_history histories[2];
 } sides;
 
-static int locate(vs_invocation *invocation, const char *operand, vs_snapshot_file *file, FILE **fetched) {
+static int locate(vs_invocation *invocation, const char *operand, vs_snapshot_file *file,
+                  FILE **fetched) {
   *file = (vs_snapshot_file){operand, operand};
   bool is_id = vs_is_hex_id(operand, 16);
   uint64_t rank = 0;
-  bool is_rank = !is_id && vs_flag(invocation, "job", NULL) && vs_parse_number("", operand, UINT32_MAX, &rank) == VS_OK;
+  bool is_rank = !is_id && vs_flag(invocation, "job", NULL) &&
+                 vs_parse_number("", operand, UINT32_MAX, &rank) == VS_OK;
   if (access(operand, F_OK) == 0 || (!is_id && !is_rank)) return VS_OK;
   vs_pb_selector *selector;
   VS_TRY(vs_flags_selector(invocation, &selector));
@@ -33,8 +35,9 @@ static int locate(vs_invocation *invocation, const char *operand, vs_snapshot_fi
   VS_TRY(vs_file_scratch(vs_temporary_folder(), fetched));
   VS_TRY(vs_remote_download(invocation, selector, VS_PB(FORMAT, PICKLE), operand, *fetched));
   if (fflush(*fetched) != 0) return vs_fail_errno("cannot write to %s", vs_temporary_folder());
-  *file = (vs_snapshot_file){vs_arena_format(&invocation->arena, "/proc/self/fd/%d", fileno(*fetched)),
-                             is_id ? operand : selector->job, (uint32_t)rank};
+  *file =
+      (vs_snapshot_file){vs_arena_format(&invocation->arena, "/proc/self/fd/%d", fileno(*fetched)),
+                         is_id ? operand : selector->job, (uint32_t)rank};
   return VS_OK;
 }
 
@@ -47,23 +50,27 @@ static json_t *json_of_change(const vs_change *change) {
   const vs_holding *held = change->held;
   return json_pack("{sIsIsIsIsIso}", "delta_bytes", (json_int_t)vs_change_bytes(change), "a_bytes",
                    (json_int_t)held[0].bytes, "b_bytes", (json_int_t)held[1].bytes, "a_blocks",
-                   (json_int_t)held[0].blocks, "b_blocks", (json_int_t)held[1].blocks, "frames", frames);
+                   (json_int_t)held[0].blocks, "b_blocks", (json_int_t)held[1].blocks, "frames",
+                   frames);
 }
 
 static void add_signed(vs_table *table, int64_t bytes) {
   char size[VS_FORMAT_BYTES_SIZE];
-  vs_table_add(table, "%s%s", bytes < 0 ? "-" : "+", vs_format_bytes(bytes < 0 ? -(uint64_t)bytes : (uint64_t)bytes, size));
+  vs_table_add(table, "%s%s", bytes < 0 ? "-" : "+",
+               vs_format_bytes(bytes < 0 ? -(uint64_t)bytes : (uint64_t)bytes, size));
 }
 
 static void add_row(vs_table *table, const vs_change *change) {
   char size[VS_FORMAT_BYTES_SIZE];
   add_signed(table, vs_change_bytes(change));
   vs_table_add(table, "%+" PRId64, (int64_t)(change->held[1].blocks - change->held[0].blocks));
-  for (int side = 0; side < 2; side++) vs_table_add(table, "%s", vs_format_bytes(change->held[side].bytes, size));
+  for (int side = 0; side < 2; side++)
+    vs_table_add(table, "%s", vs_format_bytes(change->held[side].bytes, size));
 }
 
 static void print_table(const vs_diff *diff) {
-  vs_table table = vs_table_begin((const char *[]){">CHANGE", ">BLOCKS", ">A", ">B", "WHERE", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){">CHANGE", ">BLOCKS", ">A", ">B", "WHERE", NULL});
   for (size_t i = 0; i < diff->count && i < PRINTED_STACKS; i++) {
     const vs_change *change = &diff->changes[i];
     add_row(&table, change);
@@ -93,7 +100,8 @@ static int compare(vs_invocation *invocation, sides *both) {
   vs_diff diff = vs_diff_of(&invocation->arena, both->histories, strcmp(moment, "peak") == 0);
   if (vs_flag_is_on(invocation, "json")) {
     json_t *changes = json_array();
-    for (size_t i = 0; i < diff.count; i++) json_array_append_new(changes, json_of_change(&diff.changes[i]));
+    for (size_t i = 0; i < diff.count; i++)
+      json_array_append_new(changes, json_of_change(&diff.changes[i]));
     vs_print_json(changes);
   } else {
     print_table(&diff);

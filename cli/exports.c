@@ -22,13 +22,16 @@ static int export_process(vs_invocation *invocation, const vs_pb_process *proces
 int vs_cli_export(vs_invocation *invocation) {
   VS_TRY(require_output(invocation, "snapshot.pickle"));
   const vs_pb_list_recordings_response *response;
-  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListRecordings), VS_PB_TYPE(list_recordings_response),
-                         &invocation->arena, &response));
+  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListRecordings),
+                         VS_PB_TYPE(list_recordings_response), &invocation->arena, &response));
   if (response->n_processes == 0)
-    return vs_fail(VS_ERR_NOT_FOUND, "no stored process matches; `vramscope jobs --all-runs` lists what there is");
+    return vs_fail(VS_ERR_NOT_FOUND,
+                   "no stored process matches; `vramscope jobs --all-runs` lists what there is");
   bool failed = false;
   for (size_t i = 0; i < response->n_processes; i++) {
-    if (export_process(invocation, response->processes[i]->process, response->n_processes == 1) == VS_OK) continue;
+    if (export_process(invocation, response->processes[i]->process, response->n_processes == 1) ==
+        VS_OK)
+      continue;
     vs_log("%s", vs_last_error());
     failed = true;
   }

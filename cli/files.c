@@ -24,7 +24,8 @@ static const char *base_name(vs_arena *arena, const char *path) {
 static bool may_be_snapshot(const char *path) {
   struct stat status;
   if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) return false;
-  if (strcasestr(strrchr(path, '/'), ".pickle") || strcasestr(strrchr(path, '/'), ".pkl")) return true;
+  if (strcasestr(strrchr(path, '/'), ".pickle") || strcasestr(strrchr(path, '/'), ".pkl"))
+    return true;
   uint8_t start[2] = {0};
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return true;
@@ -41,11 +42,14 @@ static int add_folder(vs_arena *arena, const char *folder, vs_files *files) {
   for (int i = 0; i < count; i++) {
     const char *path = vs_arena_format(arena, "%s/%s", folder, entries[i]->d_name);
     if (entries[i]->d_name[0] != '.' && may_be_snapshot(path))
-      VS_APPEND(arena, files->items, files->count, (vs_snapshot_file){path, base_name(arena, folder)});
+      VS_APPEND(arena, files->items, files->count,
+                (vs_snapshot_file){path, base_name(arena, folder)});
     free(entries[i]);
   }
   free(entries);
-  return files->count > before ? VS_OK : vs_fail(VS_ERR_NOT_FOUND, "the folder %s has no snapshot files", folder);
+  return files->count > before
+             ? VS_OK
+             : vs_fail(VS_ERR_NOT_FOUND, "the folder %s has no snapshot files", folder);
 }
 
 /* The number after "rank", or else, if `anywhere`, the name's last one. -1 if there is none. */
@@ -69,7 +73,8 @@ static void assign_ranks(vs_arena *arena, vs_files *files) {
     files->items[i].rank = (uint32_t)rank;
     if (rank >= 0) vs_need_memory(vs_map_put(&taken, (uint64_t)rank, 1) == VS_OK);
   }
-  for (size_t i = 0; taken.count < files->count && i < files->count; i++) files->items[i].rank = (uint32_t)i;
+  for (size_t i = 0; taken.count < files->count && i < files->count; i++)
+    files->items[i].rank = (uint32_t)i;
   vs_map_free(&taken);
 }
 
@@ -80,7 +85,8 @@ static int keep_selected_ranks(vs_invocation *invocation, vs_files *files) {
   size_t kept = 0;
   for (size_t i = 0; i < files->count; i++) {
     bool is_wanted = false;
-    for (size_t r = 0; r < selector->n_ranks; r++) is_wanted |= selector->ranks[r] == files->items[i].rank;
+    for (size_t r = 0; r < selector->n_ranks; r++)
+      is_wanted |= selector->ranks[r] == files->items[i].rank;
     if (is_wanted) files->items[kept++] = files->items[i];
   }
   files->count = kept;
@@ -94,7 +100,8 @@ int vs_files_list(vs_invocation *invocation, vs_files *files) {
     if (vs_is_folder(*operand))
       VS_TRY(add_folder(arena, *operand, files));
     else
-      VS_APPEND(arena, files->items, files->count, (vs_snapshot_file){*operand, base_name(arena, *operand)});
+      VS_APPEND(arena, files->items, files->count,
+                (vs_snapshot_file){*operand, base_name(arena, *operand)});
   }
   assign_ranks(arena, files);
   return keep_selected_ranks(invocation, files);
@@ -108,7 +115,8 @@ int vs_files_read(const vs_snapshot_file *file, vs_history *history, vs_frames *
   int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return vs_fail_errno("cannot open %s", file->path);
   const char *warning = NULL;
-  int status = vs_pytorch_import(&(vs_pickle_source){descriptor, show_progress, file->path}, history, symbols, &warning);
+  int status = vs_pytorch_import(&(vs_pickle_source){descriptor, show_progress, file->path},
+                                 history, symbols, &warning);
   close(descriptor);
   vs_progress_clear();
   if (status < 0) return vs_fail(status, "cannot read %s: %s", file->path, vs_last_error());
@@ -118,7 +126,9 @@ int vs_files_read(const vs_snapshot_file *file, vs_history *history, vs_frames *
   history->process->job = vs_arena_text(&history->arena, name);
   history->process->rank = file->rank;
   vs_pb_label *label;
-  if (file->label && vs_pb_label_parse(&history->arena, vs_arena_format(&history->arena, "file=%s", file->label), &label) == VS_OK)
+  if (file->label &&
+      vs_pb_label_parse(&history->arena, vs_arena_format(&history->arena, "file=%s", file->label),
+                        &label) == VS_OK)
     VS_PB_ADD(&history->arena, history->process, labels, label);
   return VS_OK;
 }
@@ -127,8 +137,10 @@ static int refuse_to_overwrite(const vs_files *files, const char *path) {
   struct stat output;
   struct stat input;
   for (size_t i = 0; stat(path, &output) == 0 && i < files->count; i++)
-    if (stat(files->items[i].path, &input) == 0 && input.st_dev == output.st_dev && input.st_ino == output.st_ino)
-      return vs_fail(VS_ERR_INVALID, "the report would replace the snapshot %s; choose another name", path);
+    if (stat(files->items[i].path, &input) == 0 && input.st_dev == output.st_dev &&
+        input.st_ino == output.st_ino)
+      return vs_fail(VS_ERR_INVALID,
+                     "the report would replace the snapshot %s; choose another name", path);
   return VS_OK;
 }
 

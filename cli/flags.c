@@ -45,7 +45,8 @@ static const flag flags[] = {
     {"once", NULL, "print one table and exit"},
     {"data", "DIR", "where histories are stored (default ./vramscope-data)"},
     {"grpc", "HOST:PORT", "where to listen for jobs and commands (default " VS_DEFAULT_SERVER ")"},
-    {"http", "HOST:PORT", "where to listen for browsers and Prometheus, or off (default 127.0.0.1:7411)"},
+    {"http", "HOST:PORT",
+     "where to listen for browsers and Prometheus, or off (default 127.0.0.1:7411)"},
     {"insecure", NULL, "allow addresses beyond loopback: there is no TLS or authentication"},
     {"python", "PATH", "the job's Python (default python3)"},
 };
@@ -63,11 +64,13 @@ static const flag *find(const vs_command *command, const char *name) {
   return NULL;
 }
 
-static int set(vs_invocation *invocation, const flag *known, const char *value, const char *origin) {
+static int set(vs_invocation *invocation, const flag *known, const char *value,
+               const char *origin) {
   int is_on;
   if (!known->value) VS_TRY(vs_parse_switch(origin, value, &is_on));
   if (!*value) return vs_fail(VS_ERR_INVALID, "%s cannot be empty", origin);
-  VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count, (vs_setting){known->name, value});
+  VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count,
+            (vs_setting){known->name, value});
   return VS_OK;
 }
 
@@ -95,7 +98,8 @@ static int read_variables(vs_invocation *invocation) {
   for (size_t i = 0; i < invocation->setting_count; i++)
     has_selection |= find(invocation->command, invocation->settings[i].name)->selects;
   for (const flag *at = flags; at < flags + VS_COUNT(flags); at++) {
-    if (!takes(invocation->command, at) || (at->selects && has_selection) || vs_flag(invocation, at->name, NULL))
+    if (!takes(invocation->command, at) || (at->selects && has_selection) ||
+        vs_flag(invocation, at->name, NULL))
       continue;
     char *variable = vs_arena_format(&invocation->arena, "VRAMSCOPE_%s", at->name);
     for (char *letter = variable; *letter; letter++)
@@ -125,9 +129,11 @@ int vs_flags_parse(vs_invocation *invocation, char **arguments) {
     arguments += used;
   }
   size_t count = invocation->operand_count;
-  if (count < command->least_operands) return vs_fail(VS_ERR_INVALID, "it needs %s", command->operands);
+  if (count < command->least_operands)
+    return vs_fail(VS_ERR_INVALID, "it needs %s", command->operands);
   if (count > command->most_operands)
-    return vs_fail(VS_ERR_INVALID, "'%s' was not expected%s", invocation->operands[command->most_operands],
+    return vs_fail(VS_ERR_INVALID, "'%s' was not expected%s",
+                   invocation->operands[command->most_operands],
                    find(command, "job") ? "; a job is named with --job" : "");
   VS_APPEND(arena, invocation->operands, count, NULL);
   return read_variables(invocation);
@@ -177,7 +183,8 @@ int vs_flags_selector(vs_invocation *invocation, vs_pb_selector **selector) {
 
 int vs_flags_check_name(const char *flag_name, const char *name) {
   if (strlen(name) <= VS_MAX_NAME_BYTES && vs_text_is_utf8(name)) return VS_OK;
-  return vs_fail(VS_ERR_INVALID, "%s must be UTF-8 text of at most %d bytes", flag_name, VS_MAX_NAME_BYTES);
+  return vs_fail(VS_ERR_INVALID, "%s must be UTF-8 text of at most %d bytes", flag_name,
+                 VS_MAX_NAME_BYTES);
 }
 
 int vs_flags_labels(vs_invocation *invocation, vs_pb_process *process) {
@@ -196,6 +203,7 @@ int vs_flags_options(const vs_invocation *invocation, vs_options *options) {
   if (duration) VS_TRY(vs_parse_duration("--duration", duration, &options->duration_ms));
   options->keep_cache = vs_flag_is_on(invocation, "keep-cache");
   options->keep_peak = vs_flag_is_on(invocation, "keep-peak");
-  return vs_options_parse(options, vs_flag(invocation, "enabled", NULL), vs_flag(invocation, "context", NULL),
-                          vs_flag(invocation, "stacks", NULL), vs_flag(invocation, "max-entries", NULL));
+  return vs_options_parse(options, vs_flag(invocation, "enabled", NULL),
+                          vs_flag(invocation, "context", NULL), vs_flag(invocation, "stacks", NULL),
+                          vs_flag(invocation, "max-entries", NULL));
 }

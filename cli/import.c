@@ -22,7 +22,8 @@ static void send_message(upload *self, vs_pb_upstream *message) {
   vs_arena arena = {0};
   self->is_open = self->is_open && vs_rpc_stream_send(self->stream, vs_pb_pack(&arena, message));
   const vs_pb_downstream *answer = NULL;
-  while (self->is_open && (!answer || answer->message_case != VS_PB_CASE(DOWNSTREAM, ACKNOWLEDGEMENT)))
+  while (self->is_open &&
+         (!answer || answer->message_case != VS_PB_CASE(DOWNSTREAM, ACKNOWLEDGEMENT)))
     self->is_open = (answer = vs_rpc_stream_receive(self->stream, &arena, VS_PB_TYPE(downstream)));
   vs_arena_free(&arena);
 }
@@ -69,7 +70,8 @@ static void send_ending(upload *self, const vs_pb_get_summary_response *summarie
     counters->allocated_bytes = summary->final_allocated_bytes;
     counters->requested_bytes = summary->final_requested_bytes;
     counters->reserved_bytes = summary->final_reserved_bytes;
-    counters->peak_allocated_bytes = counters->lifetime_peak_allocated_bytes = summary->peak_allocated_bytes;
+    counters->peak_allocated_bytes = counters->lifetime_peak_allocated_bytes =
+        summary->peak_allocated_bytes;
     counters->peak_requested_bytes = summary->peak_requested_bytes;
     counters->peak_reserved_bytes = summary->peak_reserved_bytes;
     counters->lifetime_peak_is_lower_bound = true;
@@ -81,8 +83,8 @@ static void send_ending(upload *self, const vs_pb_get_summary_response *summarie
   send_batch(self, batch);
 }
 
-static int store(vs_invocation *invocation, const vs_snapshot_file *file, const vs_pb_process *identity,
-                 vs_pb_get_summary_response *summaries) {
+static int store(vs_invocation *invocation, const vs_snapshot_file *file,
+                 const vs_pb_process *identity, vs_pb_get_summary_response *summaries) {
   vs_rpc_client *client;
   VS_TRY(vs_remote_client(invocation, &client));
   vs_history history;
@@ -92,11 +94,13 @@ static int store(vs_invocation *invocation, const vs_snapshot_file *file, const 
   history.process->run_id = identity->run_id;
   history.process->started_us = identity->started_us;
   if (identity->n_labels == VS_MAX_LABELS) history.process->n_labels = 0;
-  for (size_t i = 0; i < identity->n_labels; i++) VS_PB_ADD(&history.arena, history.process, labels, identity->labels[i]);
+  for (size_t i = 0; i < identity->n_labels; i++)
+    VS_PB_ADD(&history.arena, history.process, labels, identity->labels[i]);
   size_t first_summary = summaries->n_summaries;
   vs_summary_add_all(&invocation->arena, &history, summaries);
 
-  upload self = {vs_rpc_stream_open(client, VS_RPC_INGEST(Connect), 0, false), &history, .is_open = true};
+  upload self = {vs_rpc_stream_open(client, VS_RPC_INGEST(Connect), 0, false), &history,
+                 .is_open = true};
   vs_pb_upstream *hello = VS_PB_NEW(&history.arena, upstream);
   hello->message_case = VS_PB_CASE(UPSTREAM, HELLO);
   hello->hello = history.process;
@@ -106,12 +110,14 @@ static int store(vs_invocation *invocation, const vs_snapshot_file *file, const 
     VS_PB_ADD(&history.arena, batch, symbols, vs_pb_binary(symbols.items[i]));
     send_batch(&self, batch);
   }
-  for (size_t i = 0; i < history.track_count; i++) send_track(&self, &history.tracks[i], file->path);
+  for (size_t i = 0; i < history.track_count; i++)
+    send_track(&self, &history.tracks[i], file->path);
   send_ending(&self, summaries, first_summary);
   vs_rpc_stream_end_sending(self.stream);
   vs_history_free(&history);
   VS_TRY(vs_rpc_stream_close(self.stream));
-  return self.is_open ? VS_OK : vs_fail(VS_ERR_UNAVAILABLE, "the aggregator did not store %s", file->path);
+  return self.is_open ? VS_OK
+                      : vs_fail(VS_ERR_UNAVAILABLE, "the aggregator did not store %s", file->path);
 }
 
 static int read_identity(vs_invocation *invocation, vs_pb_process *identity) {

@@ -24,8 +24,9 @@ int vs_cli_jobs(vs_invocation *invocation) {
   VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListJobs), VS_PB_TYPE(list_jobs_response),
                          &invocation->arena, &response));
   if (print_otherwise(invocation, response, response->n_jobs)) return 0;
-  vs_table table = vs_table_begin((const char *[]){"JOB", "RUN", "STARTED", ">RUNNING", ">RECORDING",
-                                                   ">ALLOCATED", ">RESERVED", ">EVENTS", ">OOMS", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){"JOB", "RUN", "STARTED", ">RUNNING", ">RECORDING",
+                                      ">ALLOCATED", ">RESERVED", ">EVENTS", ">OOMS", NULL});
   for (size_t i = 0; i < response->n_jobs; i++) {
     const vs_pb_job *job = response->jobs[i];
     vs_table_add(&table, "%s", job->job);
@@ -47,8 +48,9 @@ int vs_cli_stats(vs_invocation *invocation) {
   VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(GetStats), VS_PB_TYPE(get_stats_response),
                          &invocation->arena, &response));
   if (print_otherwise(invocation, response, response->n_stats)) return 0;
-  vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", "SOURCE", "STATE", ">ALLOCATED",
-                                                   ">RESERVED", ">PEAK", ">EVENTS", ">DROPPED", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", "SOURCE", "STATE", ">ALLOCATED",
+                                      ">RESERVED", ">PEAK", ">EVENTS", ">DROPPED", NULL});
   for (size_t i = 0; i < response->n_stats; i++) {
     const vs_pb_stats *row = response->stats[i];
     vs_table_add_process(&table, row->process);
@@ -65,31 +67,36 @@ int vs_cli_stats(vs_invocation *invocation) {
   return 0;
 }
 
-static void add_recording(vs_table *table, const vs_pb_process *process, const vs_pb_recording *recording) {
+static void add_recording(vs_table *table, const vs_pb_process *process,
+                          const vs_pb_recording *recording) {
   vs_options options;
   vs_pb_options_read(recording->options, &options);
   vs_table_add_process(table, process);
   vs_table_add(table, "--recording %s", recording->recording_id);
   vs_table_add_time(table, recording->started_us);
-  vs_table_add(table, "enabled=%s context=%s stacks=%s max-entries=%u", WORD(table, enabled, options.enabled),
-               WORD(table, context, options.context), WORD(table, stacks, options.stacks), options.max_entries);
+  vs_table_add(table, "enabled=%s context=%s stacks=%s max-entries=%u",
+               WORD(table, enabled, options.enabled), WORD(table, context, options.context),
+               WORD(table, stacks, options.stacks), options.max_entries);
 }
 
 int vs_cli_recordings(vs_invocation *invocation) {
   const vs_pb_list_recordings_response *response;
-  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListRecordings), VS_PB_TYPE(list_recordings_response),
-                         &invocation->arena, &response));
+  VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListRecordings),
+                         VS_PB_TYPE(list_recordings_response), &invocation->arena, &response));
   if (print_otherwise(invocation, response, response->n_processes)) return 0;
-  vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, "SELECT WITH", "TIME", "DETAILS", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, "SELECT WITH", "TIME", "DETAILS", NULL});
   for (size_t p = 0; p < response->n_processes; p++) {
     const vs_pb_holdings *held = response->processes[p];
-    for (size_t i = 0; i < held->n_recordings; i++) add_recording(&table, held->process, held->recordings[i]);
+    for (size_t i = 0; i < held->n_recordings; i++)
+      add_recording(&table, held->process, held->recordings[i]);
     for (size_t i = 0; i < held->n_snapshots; i++) {
       const vs_pb_snapshot *snapshot = held->snapshots[i];
       vs_table_add_process(&table, held->process);
       vs_table_add(&table, "--snapshot %s", snapshot->snapshot_id);
       vs_table_add_time(&table, snapshot->time_us);
-      vs_table_add(&table, "%s%s", *snapshot->recording_id ? "in " : "with no trace", snapshot->recording_id);
+      vs_table_add(&table, "%s%s", *snapshot->recording_id ? "in " : "with no trace",
+                   snapshot->recording_id);
     }
   }
   vs_table_print(&table);
@@ -110,8 +117,9 @@ static int summarize_files(vs_invocation *invocation, vs_pb_get_summary_response
 }
 
 static void print_summaries(const vs_pb_get_summary_response *response) {
-  vs_table table = vs_table_begin((const char *[]){"JOB", ">RANK", ">GPU", "FROM", ">EVENTS", ">PEAK REQUESTED",
-                                                   ">FINAL ALLOCATED", ">FINAL RESERVED", ">OOMS", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){"JOB", ">RANK", ">GPU", "FROM", ">EVENTS", ">PEAK REQUESTED",
+                                      ">FINAL ALLOCATED", ">FINAL RESERVED", ">OOMS", NULL});
   for (size_t i = 0; i < response->n_summaries; i++) {
     const vs_pb_summary *summary = response->summaries[i];
     vs_table_add(&table, "%s", summary->process->job);

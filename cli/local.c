@@ -18,7 +18,8 @@ static _Noreturn void become_server(const char *program, const vs_local *local, 
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(ready_pipe, STDOUT_FILENO);
   unsetenv("LD_PRELOAD");
-  execl(program, "vramscope", "serve", "--data", local->folder, "--grpc", local->address, "--http", "off", NULL);
+  execl(program, "vramscope", "serve", "--data", local->folder, "--grpc", local->address, "--http",
+        "off", NULL);
   _exit(1);
 }
 

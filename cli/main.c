@@ -1,4 +1,5 @@
 /* The vramscope command. It exits with 0, with 1 for a failure, and with 2 for bad usage. */
+#include <malloc.h>
 #include <stdio.h>
 
 #include "base/options.h"
@@ -7,10 +8,9 @@
 #include "server/serve.h"
 
 static int serve(vs_invocation *invocation) {
-  return vs_serve(&(vs_serve_options){vs_flag(invocation, "data", "vramscope-data"),
-                                      vs_flag(invocation, "grpc", VS_DEFAULT_SERVER),
-                                      vs_flag(invocation, "http", "127.0.0.1:7411"),
-                                      vs_flag_is_on(invocation, "insecure")});
+  return vs_serve(&(vs_serve_options){
+      vs_flag(invocation, "data", "vramscope-data"), vs_flag(invocation, "grpc", VS_DEFAULT_SERVER),
+      vs_flag(invocation, "http", "127.0.0.1:7411"), vs_flag_is_on(invocation, "insecure")});
 }
 
 #define QUERY "server selection json "
@@ -31,9 +31,11 @@ static const vs_command commands[] = {
      vs_cli_run},
     {"jobs", "", 0, 0, QUERY, "list jobs", NULL, vs_cli_jobs},
     {"stats", "", 0, 0, QUERY, "show the counters of each process and GPU", NULL, vs_cli_stats},
-    {"top", "", 0, 0, "server selection interval once ", "watch running processes, the fullest first",
+    {"top", "", 0, 0, "server selection interval once ",
+     "watch running processes, the fullest first",
      "Keys: q quits, and h, a, p or j sorts by headroom, allocated, peak or job.", vs_cli_top},
-    {"start", "", 0, 0, CONTROL RECORDING "duration keep-cache keep-peak ", "start recording in running jobs",
+    {"start", "", 0, 0, CONTROL RECORDING "duration keep-cache keep-peak ",
+     "start recording in running jobs",
      "Each process empties its cache, resets its peak and stores its live blocks first.\n"
      "--max-entries defaults to 100000.",
      vs_cli_start},
@@ -43,15 +45,17 @@ static const vs_command commands[] = {
      vs_cli_snapshot},
     {"reset-peak", "", 0, 0, CONTROL, "set peaks to the current use, and show the old ones", NULL,
      vs_cli_reset_peak},
-    {"recordings", "", 0, 0, QUERY, "list stored recordings and snapshots", NULL, vs_cli_recordings},
-    {"export", "-o FILE.pickle", 0, 0, "server selection output ", "save a stored history as a PyTorch pickle",
+    {"recordings", "", 0, 0, QUERY, "list stored recordings and snapshots", NULL,
+     vs_cli_recordings},
+    {"export", "-o FILE.pickle", 0, 0, "server selection output ",
+     "save a stored history as a PyTorch pickle",
      "--output names a folder if several processes match.", vs_cli_export},
     {"import", "FILE...", 1, SIZE_MAX, "server job label json ", "store PyTorch snapshots as a job",
      "Each file becomes a rank. A FILE may also be a folder of them.", vs_cli_import},
     {"report", "[FILE...] -o FILE.html", 0, SIZE_MAX, "server selection output ",
      "write an HTML report that works offline", FILES, vs_cli_report},
-    {"summary", "[FILE...]", 0, SIZE_MAX, QUERY, "show the peak and final memory of each process and GPU",
-     FILES, vs_cli_summary},
+    {"summary", "[FILE...]", 0, SIZE_MAX, QUERY,
+     "show the peak and final memory of each process and GPU", FILES, vs_cli_summary},
     {"diff", "A B", 2, 2, QUERY "at output ", "show which stacks hold more or less in B than in A",
      "A and B are each a snapshot file, the id of a stored snapshot, or a rank of the job that\n"
      "--job names. --output also writes a report with both.",
@@ -62,7 +66,8 @@ static const vs_command commands[] = {
 };
 
 static void print_overview(FILE *out) {
-  fprintf(out, "vramscope: GPU memory telemetry for a whole cluster\n\nusage: vramscope COMMAND [flags]\n\n");
+  fprintf(out, "vramscope: GPU memory telemetry for a whole cluster\n\nusage: vramscope COMMAND "
+               "[flags]\n\n");
   for (size_t i = 0; i < VS_COUNT(commands); i++)
     fprintf(out, "  %-15s%s\n", commands[i].name, commands[i].summary);
   fprintf(out, "\nTry: vramscope run -- python train.py\nMore: vramscope COMMAND --help\n");
@@ -82,19 +87,24 @@ static int run(vs_invocation *invocation) {
   if (status != 0) return status < 0 ? 2 : 0;
   status = invocation->command->run(invocation);
   vs_progress_clear();
-  if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout))) status = vs_fail_errno("cannot write the output");
+  if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+    status = vs_fail_errno("cannot write the output");
   if (status >= 0) return status;
   vs_log("%s", vs_last_error());
   return status == VS_ERR_INVALID ? 2 : 1;
 }
 
 int main(int argc, char **argv) {
+  /* Each chunk needs a few megabytes for a moment. By default every one would be new pages. */
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
   if (argc < 2) {
     print_overview(stderr);
     return 2;
   }
   if (strcmp(argv[1], "--version") == 0) return puts("vramscope " VS_VERSION) < 0;
-  bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0;
+  bool wants_help =
+      strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0;
   if (wants_help && argc == 2) {
     print_overview(stdout);
     return 0;

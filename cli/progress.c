@@ -13,7 +13,8 @@ enum { REDRAW_MS = 100, NAME_BYTES = 48 };
 static int64_t next_ms;
 static bool is_shown;
 
-void vs_progress_show(const char *verb, const char *name, uint64_t done_bytes, uint64_t total_bytes) {
+void vs_progress_show(const char *verb, const char *name, uint64_t done_bytes,
+                      uint64_t total_bytes) {
   if (!next_ms) next_ms = isatty(STDERR_FILENO) ? vs_now_ms() + REDRAW_MS : INT64_MAX;
   if (vs_now_ms() < next_ms) return;
   next_ms = vs_now_ms() + REDRAW_MS;

@@ -18,22 +18,24 @@ int vs_remote_client(vs_invocation *invocation, vs_rpc_client **client) {
   return VS_OK;
 }
 
-int vs_remote_call(vs_invocation *invocation, const char *method, int64_t timeout_ms, const void *request,
-                   const ProtobufCMessageDescriptor *type, vs_arena *arena, void *response) {
+int vs_remote_call(vs_invocation *invocation, const char *method, int64_t timeout_ms,
+                   const void *request, const ProtobufCMessageDescriptor *type, vs_arena *arena,
+                   void *response) {
   vs_rpc_client *client;
   VS_TRY(vs_remote_client(invocation, &client));
-  return vs_rpc_response(vs_rpc_request(client, method, timeout_ms, request), arena, type, response);
+  return vs_rpc_response(vs_rpc_request(client, method, timeout_ms, request), arena, type,
+                         response);
 }
 
-int vs_remote_query(vs_invocation *invocation, const char *method, const ProtobufCMessageDescriptor *type,
-                    vs_arena *arena, void *response) {
+int vs_remote_query(vs_invocation *invocation, const char *method,
+                    const ProtobufCMessageDescriptor *type, vs_arena *arena, void *response) {
   vs_pb_query_request *request = VS_PB_NEW(arena, query_request);
   VS_TRY(vs_flags_selector(invocation, &request->selector));
   return vs_remote_call(invocation, method, QUERY_TIMEOUT_MS, request, type, arena, response);
 }
 
-int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector, Vramscope__V1__Format format,
-                       const char *name, FILE *out) {
+int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector,
+                       Vramscope__V1__Format format, const char *name, FILE *out) {
   vs_rpc_client *client;
   VS_TRY(vs_remote_client(invocation, &client));
   vs_pb_export_request *request = VS_PB_NEW(&invocation->arena, export_request);
@@ -42,7 +44,8 @@ int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector, Vram
   vs_rpc_stream *stream = vs_rpc_request(client, VS_RPC_QUERY(Export), 0, request);
   vs_arena arena = {0};
   uint64_t size_bytes = 0;
-  for (const vs_pb_file_piece *piece; (piece = vs_rpc_stream_receive(stream, &arena, VS_PB_TYPE(file_piece)));) {
+  for (const vs_pb_file_piece *piece;
+       (piece = vs_rpc_stream_receive(stream, &arena, VS_PB_TYPE(file_piece)));) {
     if (*piece->warning) vs_log("warning: %s", piece->warning);
     if (piece->data.len) size_bytes += fwrite(piece->data.data, 1, piece->data.len, out);
     vs_progress_show("fetching", name, size_bytes, 0);
@@ -53,8 +56,8 @@ int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector, Vram
   return vs_rpc_stream_close(stream);
 }
 
-int vs_remote_save(vs_invocation *invocation, vs_pb_selector *selector, Vramscope__V1__Format format,
-                   const char *path) {
+int vs_remote_save(vs_invocation *invocation, vs_pb_selector *selector,
+                   Vramscope__V1__Format format, const char *path) {
   vs_new_file file;
   VS_TRY(vs_file_begin(&file, path));
   return vs_file_end(&file, vs_remote_download(invocation, selector, format, path, file.stream));
@@ -64,7 +67,8 @@ char *vs_remote_file_name(vs_arena *arena, const char *name) {
   char *safe = vs_arena_format(arena, "%.100s", name);
   vs_text_repair(safe);
   for (unsigned char *at = (unsigned char *)safe; *at; at++)
-    if (*at < 0x80 && !isalnum(*at) && (at == (unsigned char *)safe || !strchr("._-", *at))) *at = '_';
+    if (*at < 0x80 && !isalnum(*at) && (at == (unsigned char *)safe || !strchr("._-", *at)))
+      *at = '_';
   return safe;
 }
 

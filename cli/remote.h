@@ -11,18 +11,19 @@
 int vs_remote_client(vs_invocation *invocation, vs_rpc_client **client);
 
 /* `response` points to a pointer of that type. */
-int vs_remote_call(vs_invocation *invocation, const char *method, int64_t timeout_ms, const void *request,
-                   const ProtobufCMessageDescriptor *type, vs_arena *arena, void *response);
+int vs_remote_call(vs_invocation *invocation, const char *method, int64_t timeout_ms,
+                   const void *request, const ProtobufCMessageDescriptor *type, vs_arena *arena,
+                   void *response);
 
 /* A query on the command line's selection. */
-int vs_remote_query(vs_invocation *invocation, const char *method, const ProtobufCMessageDescriptor *type,
-                    vs_arena *arena, void *response);
+int vs_remote_query(vs_invocation *invocation, const char *method,
+                    const ProtobufCMessageDescriptor *type, vs_arena *arena, void *response);
 
 /* Both print any warning that comes with the file. The name is for the progress line. */
-int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector, Vramscope__V1__Format format,
-                       const char *name, FILE *out);
-int vs_remote_save(vs_invocation *invocation, vs_pb_selector *selector, Vramscope__V1__Format format,
-                   const char *path);
+int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector,
+                       Vramscope__V1__Format format, const char *name, FILE *out);
+int vs_remote_save(vs_invocation *invocation, vs_pb_selector *selector,
+                   Vramscope__V1__Format format, const char *path);
 
 /* Where a process's pickle goes: to --output, or if it is one of several, into that folder. */
 int vs_remote_pickle_path(vs_invocation *invocation, const vs_pb_process *process, bool is_alone,

@@ -15,18 +15,22 @@
 
 static int find_program(vs_arena *arena, const char **path) {
   char found[PATH_MAX];
-  if (!realpath("/proc/self/exe", found)) return vs_fail_errno("cannot find this program's own file");
+  if (!realpath("/proc/self/exe", found))
+    return vs_fail_errno("cannot find this program's own file");
   *path = vs_arena_text(arena, found);
   return VS_OK;
 }
 
-/* Puts a folder of PREFIX/lib/vramscope first on PYTHONPATH, where the program is PREFIX/bin/vramscope. */
+/* Puts a folder of PREFIX/lib/vramscope first on PYTHONPATH, where the program is
+ * PREFIX/bin/vramscope. */
 static void extend_python_path(vs_arena *arena, const char *program, const char *folder) {
   char *prefix = vs_arena_text(arena, program);
   for (int level = 0; level < 2 && strrchr(prefix, '/'); level++) *strrchr(prefix, '/') = '\0';
   const char *before = vs_env("PYTHONPATH");
   setenv("PYTHONPATH",
-         vs_arena_format(arena, "%s/lib/vramscope/%s%s%s", prefix, folder, before ? ":" : "", before ? before : ""), 1);
+         vs_arena_format(arena, "%s/lib/vramscope/%s%s%s", prefix, folder, before ? ":" : "",
+                         before ? before : ""),
+         1);
 }
 
 static int pass_labels(vs_invocation *invocation) {
@@ -38,7 +42,9 @@ static int pass_labels(vs_invocation *invocation) {
       return vs_fail(VS_ERR_INVALID, "a label cannot hold a comma; give --label once for each");
     const char *before = vs_env("VRAMSCOPE_LABELS");
     setenv("VRAMSCOPE_LABELS",
-           vs_arena_format(&invocation->arena, "%s%s%s=%s", before ? before : "", before ? "," : "", label->key, label->value), 1);
+           vs_arena_format(&invocation->arena, "%s%s%s=%s", before ? before : "", before ? "," : "",
+                           label->key, label->value),
+           1);
   }
   return VS_OK;
 }
@@ -46,7 +52,9 @@ static int pass_labels(vs_invocation *invocation) {
 static int prepare_environment(vs_invocation *invocation, const char *program) {
   const char *allocator = vs_flag(invocation, "allocator", "native");
   if (strcmp(allocator, "native") != 0)
-    return vs_fail(VS_ERR_INVALID, "--allocator must be native, not '%s': a PyTorch job keeps its own allocator", allocator);
+    return vs_fail(VS_ERR_INVALID,
+                   "--allocator must be native, not '%s': a PyTorch job keeps its own allocator",
+                   allocator);
   vs_options options = VS_OPTIONS_DEFAULT;
   options.max_entries = 0;
   VS_TRY(vs_flags_options(invocation, &options));
@@ -89,8 +97,9 @@ static int write_report(vs_invocation *invocation, bool is_local) {
     vs_log("there is no report: no process of the job used CUDA through PyTorch or libvramscope");
     return VS_OK;
   }
-  const char *path = vs_flag(invocation, "output",
-                             vs_arena_format(arena, "vramscope-%s.html", vs_remote_file_name(arena, found->jobs[0]->job)));
+  const char *path = vs_flag(
+      invocation, "output",
+      vs_arena_format(arena, "vramscope-%s.html", vs_remote_file_name(arena, found->jobs[0]->job)));
   VS_TRY(vs_remote_save(invocation, request->selector, VS_PB(FORMAT, REPORT), path));
   vs_log("wrote %s", path);
   return VS_OK;
@@ -104,7 +113,8 @@ static bool start_local(vs_invocation *invocation, const char *program, vs_local
     return false;
   }
   setenv("VRAMSCOPE_SERVER", local->address, 1);
-  VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count, (vs_setting){"server", local->address});
+  VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count,
+            (vs_setting){"server", local->address});
   return true;
 }
 
@@ -120,12 +130,15 @@ int vs_cli_run(vs_invocation *invocation) {
   int status = vs_supervise(invocation->operands, invocation->argv, &outcome);
 
   if (outcome.lost_data)
-    vs_log("the history did not all reach the aggregator at %s; is `vramscope serve` running there?",
-           vs_flag(invocation, "server", VS_DEFAULT_SERVER));
-  bool wants_report = status == VS_OK && outcome.began && (is_local || (has_server && vs_flag(invocation, "output", NULL)));
+    vs_log(
+        "the history did not all reach the aggregator at %s; is `vramscope serve` running there?",
+        vs_flag(invocation, "server", VS_DEFAULT_SERVER));
+  bool wants_report = status == VS_OK && outcome.began &&
+                      (is_local || (has_server && vs_flag(invocation, "output", NULL)));
   bool failed = wants_report && write_report(invocation, is_local) < 0;
   if (failed) vs_log("there is no report: %s", vs_last_error());
-  if (failed && is_local) vs_log("the history is kept: open it with `vramscope serve --data %s`", local.folder);
+  if (failed && is_local)
+    vs_log("the history is kept: open it with `vramscope serve --data %s`", local.folder);
   if (is_local) vs_local_stop(&local, failed);
   return status < 0 ? status : vs_supervisor_pass_on(&outcome);
 }

@@ -1,6 +1,7 @@
-/* A signal for this process alone must reach the job. One for the whole process group has reached it
- * already, and a second Ctrl-C would interrupt its clean-up. The kernel does not say which kind came,
- * so a witness sits in the group with all signals blocked, and is asked whether it has one too. */
+/* A signal for this process alone must reach the job. One for the whole process group has reached
+ * it already, and a second Ctrl-C would interrupt its clean-up. The kernel does not say which kind
+ * came, so a witness sits in the group with all signals blocked, and is asked whether it has one
+ * too. */
 #include "cli/supervisor.h"
 
 #include <dirent.h>
@@ -45,7 +46,8 @@ static child_kind kind_of(pid_t pid) {
   /* "PID (NAME) STATE PARENT ..." */
   const char *name = strchr(line, '(');
   const char *name_end = strrchr(line, ')');
-  if (!has_line || !name || !name_end || strtol(name_end + strlen(") S "), NULL, 10) != getpid()) return OTHER;
+  if (!has_line || !name || !name_end || strtol(name_end + strlen(") S "), NULL, 10) != getpid())
+    return OTHER;
   if (strncmp(name + 1, VS_UPLOADER_DRAINING_NAME, PROCESS_NAME_BYTES) == 0) return DRAINING;
   return strncmp(name + 1, VS_UPLOADER_NAME, PROCESS_NAME_BYTES) == 0 ? UPLOADING : OTHER;
 }
@@ -109,11 +111,13 @@ static int start_witness(char **argv) {
 
 static void pass_signal(const supervisor *self, int number) {
   uint8_t byte = (uint8_t)number;
-  bool was_for_group = send(self->witness, &byte, 1, MSG_NOSIGNAL) == 1 && read(self->witness, &byte, 1) == 1 && byte;
+  bool was_for_group = send(self->witness, &byte, 1, MSG_NOSIGNAL) == 1 &&
+                       read(self->witness, &byte, 1) == 1 && byte;
   if (!was_for_group || getpgid(self->job) != getpgrp()) kill(self->job, number);
 }
 
-static _Noreturn void become_job(char **command, const sigset_t *mask, pid_t parent, int failure_pipe) {
+static _Noreturn void become_job(char **command, const sigset_t *mask, pid_t parent,
+                                 int failure_pipe) {
   /* Whoever kills us outright means the job. */
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
@@ -143,14 +147,16 @@ static void wait_for_uploaders(supervisor *self) {
   struct timespec pause = vs_timespec_of_ms(POLL_MS);
   for (child_kind busiest; (busiest = busiest_child()) != OTHER; reap(self)) {
     int64_t limit_ms = NOTICE_MS + (busiest == DRAINING ? VS_DRAIN_TIMEOUT_MS : 0);
-    if (vs_now_ms() - began_ms < limit_ms && sigtimedwait(&self->signals, NULL, &pause) != SIGINT) continue;
+    if (vs_now_ms() - began_ms < limit_ms && sigtimedwait(&self->signals, NULL, &pause) != SIGINT)
+      continue;
     self->outcome->lost_data |= busiest == DRAINING;
     return;
   }
 }
 
 int vs_supervise(char **command, char **argv, vs_outcome *outcome) {
-  static const int untouched[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPIPE};
+  static const int untouched[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGSEGV,
+                                  SIGBUS,  SIGILL,  SIGFPE,  SIGPIPE};
   supervisor self = {.outcome = outcome};
   sigset_t before;
   sigfillset(&self.signals);

@@ -50,7 +50,8 @@ static const trend *extend_trend(const trends *before, trends *after, const vs_p
   uint64_t key = vs_hash_text(row->counters->gpu, row->process->process_id);
   const trend *known = (const trend *)vs_map_get(&before->by_gpu, key);
   trend *line = vs_arena_copy(&after->arena, known ? known : &(trend){0}, sizeof *line);
-  if (line->count == TREND_SAMPLES) memmove(line->samples, line->samples + 1, --line->count * sizeof(uint64_t));
+  if (line->count == TREND_SAMPLES)
+    memmove(line->samples, line->samples + 1, --line->count * sizeof(uint64_t));
   line->samples[line->count++] = row->counters->allocated_bytes;
   vs_need_memory(vs_map_put(&after->by_gpu, key, (uintptr_t)line) == VS_OK);
   return line;
@@ -79,17 +80,20 @@ static void add_row(vs_table *table, const vs_pb_stats *row, const trend *line) 
   for (size_t i = 0; i < line->count; i++) vs_raise_to(&highest, line->samples[i]);
   char text[TREND_SAMPLES * sizeof "▁"] = "";
   char *end = text;
-  for (size_t i = 0; i < line->count; i++) end = stpcpy(end, bars[(int)(7 * (double)line->samples[i] / (double)highest)]);
+  for (size_t i = 0; i < line->count; i++)
+    end = stpcpy(end, bars[(int)(7 * (double)line->samples[i] / (double)highest)]);
   vs_table_add(table, "%s", text);
 }
 
-static void print_rows(vs_pb_get_stats_response *response, char key, size_t most_rows, trends *known) {
+static void print_rows(vs_pb_get_stats_response *response, char key, size_t most_rows,
+                       trends *known) {
   size_t count = 0;
   for (size_t i = 0; i < response->n_stats; i++)
     if (response->stats[i]->connected) response->stats[count++] = response->stats[i];
   if (count) qsort_r(response->stats, count, sizeof(vs_pb_stats *), compare_rows, &key);
-  vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", ">ALLOCATED", ">RESERVED", ">PEAK",
-                                                   ">HEADROOM", ">OOMS", "REC", "TREND", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", ">ALLOCATED", ">RESERVED",
+                                      ">PEAK", ">HEADROOM", ">OOMS", "REC", "TREND", NULL});
   trends next = {0};
   for (size_t i = 0; i < count; i++) {
     const trend *line = extend_trend(known, &next, response->stats[i]);
@@ -104,14 +108,17 @@ static void print_rows(vs_pb_get_stats_response *response, char key, size_t most
 static int refresh(vs_invocation *invocation, bool is_live, char key, trends *known) {
   vs_arena arena = {0};
   vs_pb_get_stats_response *response;
-  int status = vs_remote_query(invocation, VS_RPC_QUERY(GetStats), VS_PB_TYPE(get_stats_response), &arena, &response);
+  int status = vs_remote_query(invocation, VS_RPC_QUERY(GetStats), VS_PB_TYPE(get_stats_response),
+                               &arena, &response);
   struct winsize window = {0};
   if (is_live) {
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
     printf("\033[H\033[Jq quits; sort by (h)eadroom, (a)llocated, (p)eak or (j)ob: ");
   }
   if (status == VS_OK)
-    print_rows(response, key, window.ws_row > HEADING_LINES ? (size_t)window.ws_row - HEADING_LINES : SIZE_MAX, known);
+    print_rows(response, key,
+               window.ws_row > HEADING_LINES ? (size_t)window.ws_row - HEADING_LINES : SIZE_MAX,
+               known);
   else if (is_live)
     printf("\n\nno answer from the aggregator; trying again\n");
   fflush(stdout);
@@ -147,7 +154,8 @@ static int watch(vs_invocation *invocation, int interval_ms, trends *known) {
   char key = 'h';
   /* Only the first failure ends it: after that, the aggregator may just be restarting. */
   int status = refresh(invocation, true, key, known);
-  while (status == VS_OK && (key = wait_for_key(interval_ms, key)) && !must_end) refresh(invocation, true, key, known);
+  while (status == VS_OK && (key = wait_for_key(interval_ms, key)) && !must_end)
+    refresh(invocation, true, key, known);
   printf("\033[?7h\033[?25h\033[?1049l");
   fflush(stdout);
   if (has_keys) tcsetattr(STDIN_FILENO, TCSANOW, &before);
@@ -160,7 +168,8 @@ int vs_cli_top(vs_invocation *invocation) {
   interval_ms = VS_MIN(VS_MAX(interval_ms, LEAST_INTERVAL_MS), INT32_MAX);
   trends known = {0};
   bool is_live = isatty(STDOUT_FILENO) && !vs_flag_is_on(invocation, "once");
-  int status = is_live ? watch(invocation, (int)interval_ms, &known) : refresh(invocation, false, 'h', &known);
+  int status = is_live ? watch(invocation, (int)interval_ms, &known)
+                       : refresh(invocation, false, 'h', &known);
   free_trends(&known);
   return status;
 }

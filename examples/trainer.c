@@ -1,4 +1,5 @@
-/* trainer [steady|leaky|bursty] [STEPS]: allocates as a training loop does, with vramscope's allocator.
+/* trainer [steady|leaky|bursty] [STEPS]: allocates as a training loop does, with vramscope's
+ * allocator.
  *
  *   cc -g trainer.c -Ibuild/include -Lbuild/lib -lvramscope -o trainer
  *   vramscope run -- ./trainer leaky 100
@@ -88,6 +89,7 @@ int main(int argc, char **argv) {
   vs_stats stats;
   char peak[VS_FORMAT_BYTES_SIZE];
   check(vs_get_stats(0, &stats));
-  printf("%ld steps, with a peak of %s\n", steps, vs_format_bytes(stats.peak_allocated_bytes, peak));
+  printf("%ld steps, with a peak of %s\n", steps,
+         vs_format_bytes(stats.peak_allocated_bytes, peak));
   return 0;
 }

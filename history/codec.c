@@ -69,14 +69,16 @@ static int check_events(const vs_pb_events *events) {
 /* Moves `end` from that of the segment before to this one's. */
 static int check_segment(const vs_pb_segment *segment, uint64_t *end) {
   size_t count = segment->block_states.len;
-  REQUIRE(count > 0 && segment->n_block_sizes == count && segment->n_block_requested_sizes == count &&
+  REQUIRE(count > 0 && segment->n_block_sizes == count &&
+              segment->n_block_requested_sizes == count &&
               (segment->n_block_stacks == count || segment->n_block_stacks == 0),
           "a segment's columns are empty or differ in length");
   REQUIRE(segment->address >= *end, "segments overlap or are out of order");
   *end = segment->address;
   for (size_t i = 0; i < count; i++) {
     REQUIRE(segment->block_states.data[i] <= VS_BLOCK_PENDING_FREE, "a block's state is unknown");
-    REQUIRE(segment->block_sizes[i] > 0 && !__builtin_add_overflow(*end, segment->block_sizes[i], end),
+    REQUIRE(segment->block_sizes[i] > 0 &&
+                !__builtin_add_overflow(*end, segment->block_sizes[i], end),
             "a block's size is impossible");
   }
   return VS_OK;
@@ -93,7 +95,8 @@ vs_pb_chunk *vs_codec_expand_chunk(vs_arena *arena, vs_bytes frame) {
   vs_pb_chunk *chunk = expand(arena, VS_PB_TYPE(chunk), frame);
   if (!chunk) return NULL;
   if (!chunk->events) chunk->events = VS_PB_NEW(arena, events);
-  return check_events(chunk->events) == VS_OK && check_layout(chunk->layout) == VS_OK ? chunk : NULL;
+  return check_events(chunk->events) == VS_OK && check_layout(chunk->layout) == VS_OK ? chunk
+                                                                                      : NULL;
 }
 
 static int check_symbols(const vs_pb_symbols *symbols) {
@@ -101,7 +104,8 @@ static int check_symbols(const vs_pb_symbols *symbols) {
   REQUIRE(symbols->n_stack_parents == count && symbols->n_stack_sites == count,
           "the columns of its stacks differ in length");
   for (size_t i = 0; i < count; i++)
-    REQUIRE(symbols->stack_ids[i] >= VS_FIRST_STACK && symbols->stack_parents[i] < symbols->stack_ids[i],
+    REQUIRE(symbols->stack_ids[i] >= VS_FIRST_STACK &&
+                symbols->stack_parents[i] < symbols->stack_ids[i],
             "a stack's id is reserved, or not above its parent's");
   return VS_OK;
 }

@@ -18,7 +18,8 @@ static void hold(vs_holding *sum, vs_holding more) {
 }
 
 static uint64_t size_of(const vs_change *change) {
-  return VS_MAX(change->held[0].bytes, change->held[1].bytes) - VS_MIN(change->held[0].bytes, change->held[1].bytes);
+  return VS_MAX(change->held[0].bytes, change->held[1].bytes) -
+         VS_MIN(change->held[0].bytes, change->held[1].bytes);
 }
 
 static int compare_changes(const void *a, const void *b) {
@@ -29,11 +30,12 @@ static int compare_changes(const void *a, const void *b) {
   return order ? order : VS_ORDER(first->stack, second->stack);
 }
 
-static void add_track(vs_arena *arena, vs_diff *diff, vs_map *numbers, const vs_history *history, int side,
-                      const vs_track *track, bool at_peak) {
+static void add_track(vs_arena *arena, vs_diff *diff, vs_map *numbers, const vs_history *history,
+                      int side, const vs_track *track, bool at_peak) {
   vs_replay replay;
   vs_history_replay(track, &replay, NULL);
-  for (const vs_rollup *rollup = replay.rollups; rollup < replay.rollups + replay.rollup_count; rollup++) {
+  for (const vs_rollup *rollup = replay.rollups; rollup < replay.rollups + replay.rollup_count;
+       rollup++) {
     vs_holding held = at_peak ? vs_replay_at_peak(&replay, rollup) : rollup->now;
     if (held.blocks == 0) continue;
     uint64_t key = key_of(&history->symbols, rollup->stack);
@@ -54,7 +56,8 @@ vs_diff vs_diff_of(vs_arena *arena, const vs_history histories[2], bool at_peak)
   vs_map numbers = {0};
   for (int side = 0; side < 2; side++)
     for (size_t i = 0; i < histories[side].track_count; i++)
-      add_track(arena, &diff, &numbers, &histories[side], side, &histories[side].tracks[i], at_peak);
+      add_track(arena, &diff, &numbers, &histories[side], side, &histories[side].tracks[i],
+                at_peak);
   vs_map_free(&numbers);
   size_t kept = 0;
   for (size_t i = 0; i < diff.count; i++)

@@ -79,7 +79,7 @@ void vs_events_free(vs_event_writer *writer) {
 }
 
 const char *vs_action_name(vs_action action) {
-  static const char *const names[] = {"alloc",        "free_requested", "free_completed",
+  static const char *const names[] = {"alloc",         "free_requested", "free_completed",
                                       "segment_alloc", "segment_free",   "segment_map",
                                       "segment_unmap", "snapshot",       "oom"};
   return names[action - VS_ACTION_ALLOC];

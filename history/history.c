@@ -1,6 +1,22 @@
 #include "history/history.h"
 
+#include "base/background.h"
 #include "history/codec.h"
+
+enum { LARGE_FRAME_BYTES = 8192 };
+
+typedef struct {
+  vs_bytes frame;
+  vs_arena arena;
+  const vs_pb_chunk *chunk;
+  vs_background background;
+} expansion;
+
+static void *expand(void *argument) {
+  expansion *work = argument;
+  work->chunk = vs_codec_expand_chunk(&work->arena, work->frame);
+  return NULL;
+}
 
 uint64_t vs_history_window_begin(const vs_pb_recording *recording, uint64_t events) {
   vs_options options;
@@ -15,14 +31,21 @@ void vs_history_replay(const vs_track *track, vs_replay *replay, vs_watcher *wat
   const vs_pb_checkpoint *checkpoint =
       track->checkpoint.size ? vs_codec_expand_checkpoint(&arena, track->checkpoint) : NULL;
   if (checkpoint) vs_replay_restore(replay, checkpoint);
-  bool damaged = false;
-  for (size_t i = 0; i < track->chunk_count; i++) {
-    vs_arena_free(&arena);
-    const vs_pb_chunk *chunk = vs_codec_expand_chunk(&arena, track->chunks[i]);
-    if (chunk) vs_replay_chunk(replay, chunk);
-    damaged |= !chunk;
-  }
   vs_arena_free(&arena);
+  bool damaged = false;
+  /* Each chunk is expanded while the one before is replayed. */
+  expansion next = {0};
+  for (size_t i = 0; i <= track->chunk_count; i++) {
+    vs_background_wait(&next.background);
+    expansion ready = next;
+    if (i < track->chunk_count) {
+      next = (expansion){track->chunks[i]};
+      vs_background_start(&next.background, expand, &next, next.frame.size >= LARGE_FRAME_BYTES);
+    }
+    if (ready.chunk) vs_replay_chunk(replay, ready.chunk);
+    damaged |= i > 0 && !ready.chunk;
+    vs_arena_free(&ready.arena);
+  }
   vs_replay_skip_to(replay, track->events);
   /* It may have held a layout and no events, and so have left no gap. */
   replay->model.estimated |= damaged;

@@ -20,9 +20,10 @@ typedef struct {
   vs_pb_process *process;
   vs_pb_status *status;
   vs_pb_liveness liveness;
-  vs_pb_recording *recording; /* NULL for a snapshot outside any recording, and for counters alone. */
-  const char *snapshot_id;    /* NULL unless the history ends at a snapshot that was looked for. */
-  vs_track *tracks;           /* By GPU. */
+  vs_pb_recording
+      *recording;          /* NULL for a snapshot outside any recording, and for counters alone. */
+  const char *snapshot_id; /* NULL unless the history ends at a snapshot that was looked for. */
+  vs_track *tracks;        /* By GPU. */
   size_t track_count;
   vs_symbols symbols;
 } vs_history;

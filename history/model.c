@@ -1,6 +1,7 @@
-/* Events carry a block's address and requested size. Its real size depends on the free block that it
- * was cut from, so the model keeps free blocks too, and splits and merges them by the allocator's
- * policy. Segments never overlap, their blocks fill them, and no two free blocks touch. */
+/* Events carry a block's address and requested size. Its real size depends on the free block that
+ * it was cut from, so the model keeps free blocks too, and splits and merges them by the
+ * allocator's policy. Segments never overlap, their blocks fill them, and no two free blocks touch.
+ */
 #include "history/model.h"
 
 #include <stdlib.h>
@@ -67,14 +68,16 @@ static void drop_block(vs_model *model, block *dropped) {
 static void count(vs_model *model, const block *live, int sign) {
   model->totals.requested_bytes += (uint64_t)sign * live->requested_bytes;
   model->totals.active_bytes += (uint64_t)sign * live->size_bytes;
-  if (live->state == VS_BLOCK_ALLOCATED) model->totals.allocated_bytes += (uint64_t)sign * live->size_bytes;
+  if (live->state == VS_BLOCK_ALLOCATED)
+    model->totals.allocated_bytes += (uint64_t)sign * live->size_bytes;
 }
 
 /* Returns the rest, which is free. */
 static block *split(vs_model *model, block *front, uint64_t size_bytes) {
-  block *rest = add_block(model, (block){front->address + size_bytes, front->size_bytes - size_bytes,
-                                         .stream = front->stream, .previous = front,
-                                         .next = front->next, .expandable = front->expandable});
+  block *rest =
+      add_block(model, (block){front->address + size_bytes, front->size_bytes - size_bytes,
+                               .stream = front->stream, .previous = front, .next = front->next,
+                               .expandable = front->expandable});
   front->size_bytes = size_bytes;
   return rest;
 }
@@ -102,8 +105,8 @@ static void release(vs_model *model, block *live) {
   merge_with_next(model, live->previous);
 }
 
-/* Makes a block start at this address inside the segment, and returns it. A live block in the way is
- * shortened if its size was only overestimated, and freed otherwise. */
+/* Makes a block start at this address inside the segment, and returns it. A live block in the way
+ * is shortened if its size was only overestimated, and freed otherwise. */
 static block *cut_block(vs_model *model, const segment *holder, uint64_t address) {
   block *found = block_holding(holder, address);
   uint64_t offset = address - found->address;
@@ -187,8 +190,11 @@ static segment *reserve(vs_model *model, const vs_event *event, uint64_t size_by
   block *whole = add_block(model, (block){event->address, size_bytes, .stream = event->lane.stream,
                                           .expandable = expandable});
   model->totals.reserved_bytes += size_bytes;
-  return add_segment(model, (segment){.address = event->address, .size_bytes = size_bytes,
-                                      .lane = event->lane, .first = whole, .stack = event->stack,
+  return add_segment(model, (segment){.address = event->address,
+                                      .size_bytes = size_bytes,
+                                      .lane = event->lane,
+                                      .first = whole,
+                                      .stack = event->stack,
                                       .expandable = expandable,
                                       .small = size_bytes == VS_SMALL_SEGMENT_BYTES});
 }
@@ -214,7 +220,8 @@ static void allocate(vs_model *model, const vs_event *event) {
   if (!taken || taken->state != VS_BLOCK_FREE || taken->size_bytes < rounded_bytes)
     taken = make_room(model, event, rounded_bytes);
   if (taken->size_bytes > rounded_bytes) {
-    uint64_t size_bytes = vs_policy_take(&model->policy, rounded_bytes, taken->size_bytes, taken->expandable);
+    uint64_t size_bytes =
+        vs_policy_take(&model->policy, rounded_bytes, taken->size_bytes, taken->expandable);
     if (size_bytes < taken->size_bytes) split(model, taken, size_bytes);
   }
   taken->state = VS_BLOCK_ALLOCATED;
@@ -259,7 +266,8 @@ void vs_model_apply(vs_model *model, const vs_event *event) {
     break;
   case VS_ACTION_SEGMENT_FREE:
   case VS_ACTION_SEGMENT_UNMAP:
-    if (event->size_bytes && unreserve(model, event->address, event->size_bytes) != event->size_bytes)
+    if (event->size_bytes &&
+        unreserve(model, event->address, event->size_bytes) != event->size_bytes)
       model->estimated = true;
     break;
   default:
@@ -292,15 +300,17 @@ static bool inherit(vs_model *model, const vs_model *old, block *live, uint32_t 
 static bool load_segment(vs_model *model, vs_model *old, const vs_pb_segment *from,
                          uint32_t unknown_stack) {
   const segment *known = segment_holding(old, from->address);
-  segment *added = add_segment(
-      model, (segment){.address = from->address, .lane = vs_pb_lane_read(from->lane),
-                       .stack = from->stack || !known ? from->stack : known->stack,
-                       .expandable = from->expandable, .small = from->small});
+  segment *added =
+      add_segment(model, (segment){.address = from->address,
+                                   .lane = vs_pb_lane_read(from->lane),
+                                   .stack = from->stack || !known ? from->stack : known->stack,
+                                   .expandable = from->expandable,
+                                   .small = from->small});
   bool exact = true;
   block *last = NULL;
   for (size_t i = 0; i < from->block_states.len; i++) {
-    block value = {added->address + added->size_bytes, from->block_sizes[i],
-                   .stream = added->lane.stream, .previous = last,
+    block value = {added->address + added->size_bytes,  from->block_sizes[i],
+                   .stream = added->lane.stream,        .previous = last,
                    .state = from->block_states.data[i], .expandable = from->expandable};
     added->size_bytes += value.size_bytes;
     if (last && last->state == VS_BLOCK_FREE && value.state == VS_BLOCK_FREE) {
@@ -340,15 +350,17 @@ vs_pb_layout *vs_model_describe(vs_model *model, vs_arena *arena) {
   vs_pb_layout *layout = VS_PB_NEW(arena, layout);
   layout->policy = vs_pb_policy_of(arena, &model->policy);
   for (segment *at = NULL; (at = vs_model_next_segment(model, at));) {
-    vs_pb_segment *described = vs_segments_add(
-        arena, layout,
-        &(vs_segment){at->address, .stream = at->lane.stream, .pool = {at->lane.pool[0], at->lane.pool[1]},
-                      .small = at->small, .expandable = at->expandable});
+    vs_pb_segment *described =
+        vs_segments_add(arena, layout,
+                        &(vs_segment){at->address, .stream = at->lane.stream,
+                                      .pool = {at->lane.pool[0], at->lane.pool[1]},
+                                      .small = at->small, .expandable = at->expandable});
     described->stack = at->stack;
     for (const block *part = at->first; part; part = part->next)
       vs_segments_add_block(
           arena, described,
-          &(vs_block){part->address, part->size_bytes, part->requested_bytes, part->state}, part->stack);
+          &(vs_block){part->address, part->size_bytes, part->requested_bytes, part->state},
+          part->stack);
   }
   return layout;
 }

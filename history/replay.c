@@ -167,11 +167,13 @@ void vs_replay_restore(vs_replay *replay, const vs_pb_checkpoint *saved) {
   for (size_t i = 0; i < saved->n_rollups; i++) {
     vs_rollup *rollup = rollup_of(replay, saved->rollups[i]->stack);
     rollup->allocations = saved->rollups[i]->allocations;
-    rollup->saved = (vs_holding){saved->rollups[i]->bytes_at_peak, saved->rollups[i]->blocks_at_peak};
+    rollup->saved =
+        (vs_holding){saved->rollups[i]->bytes_at_peak, saved->rollups[i]->blocks_at_peak};
   }
   replay->gap_count = VS_MIN(saved->n_gaps, VS_MAX_GAPS);
   for (size_t i = 0; i < replay->gap_count; i++)
-    replay->gaps[i] = (vs_gap){saved->gaps[i]->begin_us, saved->gaps[i]->end_us, saved->gaps[i]->events};
+    replay->gaps[i] =
+        (vs_gap){saved->gaps[i]->begin_us, saved->gaps[i]->end_us, saved->gaps[i]->events};
   finish_step(replay, NULL);
 }
 

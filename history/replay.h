@@ -28,7 +28,7 @@ typedef struct {
   uint32_t stack;
   uint64_t allocations;
   vs_holding now;
-  vs_holding saved;    /* As it was at peak number `saved_peak`. */
+  vs_holding saved; /* As it was at peak number `saved_peak`. */
   uint64_t saved_peak;
 } vs_rollup;
 

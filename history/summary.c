@@ -10,11 +10,12 @@ static vs_pb_summary *new_summary(vs_arena *arena, const vs_history *history, ui
   return summary;
 }
 
-vs_pb_summary *vs_summary_of_track(vs_arena *arena, const vs_history *history, const vs_track *track,
-                                   const vs_replay *replay) {
+vs_pb_summary *vs_summary_of_track(vs_arena *arena, const vs_history *history,
+                                   const vs_track *track, const vs_replay *replay) {
   vs_pb_summary *summary = new_summary(arena, history, track->gpu);
   summary->basis = history->recording ? VS_PB(BASIS, RECORDING) : VS_PB(BASIS, SNAPSHOT);
-  if (history->recording) summary->recording_id = vs_arena_text(arena, history->recording->recording_id);
+  if (history->recording)
+    summary->recording_id = vs_arena_text(arena, history->recording->recording_id);
   summary->events = track->events - track->window_begin;
   summary->peak_requested_bytes = replay->peaks.requested_bytes;
   summary->peak_allocated_bytes = replay->peaks.allocated_bytes;
@@ -56,7 +57,8 @@ void vs_summary_add_all(vs_arena *arena, const vs_history *history,
   for (size_t i = 0; i < history->track_count; i++) {
     vs_replay replay;
     vs_history_replay(&history->tracks[i], &replay, NULL);
-    VS_PB_ADD(arena, response, summaries, vs_summary_of_track(arena, history, &history->tracks[i], &replay));
+    VS_PB_ADD(arena, response, summaries,
+              vs_summary_of_track(arena, history, &history->tracks[i], &replay));
     vs_replay_free(&replay);
   }
 }
@@ -71,7 +73,8 @@ const char *vs_summary_warning(vs_arena *arena, const vs_pb_summary *summary) {
   else if (summary->state == VS_PB(LIVENESS, TRUNCATED))
     fault = "the connection broke before the process's end, so the history may lack its tail";
   else if (summary->estimated)
-    fault = "block sizes could not all be derived, so allocated bytes between snapshots are estimates";
+    fault =
+        "block sizes could not all be derived, so allocated bytes between snapshots are estimates";
   if (!fault) return NULL;
   return vs_arena_format(arena, "%s, rank %u, GPU %u: %s", summary->process->job,
                          summary->process->rank, summary->gpu, fault);

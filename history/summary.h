@@ -5,8 +5,8 @@
 #include "history/history.h"
 
 /* From a finished replay of the track. */
-vs_pb_summary *vs_summary_of_track(vs_arena *arena, const vs_history *history, const vs_track *track,
-                                   const vs_replay *replay);
+vs_pb_summary *vs_summary_of_track(vs_arena *arena, const vs_history *history,
+                                   const vs_track *track, const vs_replay *replay);
 
 /* For a history with no tracks. */
 vs_pb_summary *vs_summary_of_counters(vs_arena *arena, const vs_history *history,

@@ -13,11 +13,13 @@ int vs_symbols_add(vs_symbols *symbols, vs_bytes frame) {
   const vs_pb_symbols *added = vs_codec_expand_symbols(&symbols->arena, frame);
   if (!added) return VS_ERR_CORRUPT;
   for (size_t i = 0; i < added->n_sites; i++)
-    vs_need_memory(vs_map_put(&symbols->sites, added->sites[i]->id, (uintptr_t)added->sites[i]) == VS_OK);
+    vs_need_memory(vs_map_put(&symbols->sites, added->sites[i]->id, (uintptr_t)added->sites[i]) ==
+                   VS_OK);
   node *nodes = vs_arena_alloc(&symbols->arena, added->n_stack_ids, sizeof *nodes);
   for (size_t i = 0; i < added->n_stack_ids; i++) {
     nodes[i] = (node){added->stack_parents[i], added->stack_sites[i]};
-    vs_need_memory(vs_map_put(&symbols->stacks, added->stack_ids[i], (uintptr_t)&nodes[i]) == VS_OK);
+    vs_need_memory(vs_map_put(&symbols->stacks, added->stack_ids[i], (uintptr_t)&nodes[i]) ==
+                   VS_OK);
   }
   return VS_OK;
 }
@@ -44,14 +46,16 @@ const vs_pb_frame *vs_symbols_next(vs_frame_cursor *cursor) {
 
 bool vs_symbols_is_users(const vs_pb_frame *frame) {
   static const char *const library_marks[] = {
-      "site-packages", "dist-packages", "/lib/python", "/lib64/python", "\\Lib\\", "\\lib\\", "<frozen ",
-      "/usr/include/", "/sysdeps/", "/csu/", "/nptl/", "/usr/local/src/", "/conda-bld/", "/aten/src/", "/c10/",
-      "/torch/csrc/", "Python/", "Objects/", "Modules/", "Include/"};
+      "site-packages", "dist-packages",   "/lib/python",   "/lib64/python", "\\Lib\\",
+      "\\lib\\",       "<frozen ",        "/usr/include/", "/sysdeps/",     "/csu/",
+      "/nptl/",        "/usr/local/src/", "/conda-bld/",   "/aten/src/",    "/c10/",
+      "/torch/csrc/",  "Python/",         "Objects/",      "Modules/",      "Include/"};
   if (frame->line == 0 || !*frame->filename || strcmp(frame->filename, "??") == 0) return false;
   for (size_t i = 0; i < VS_COUNT(library_marks); i++) {
     /* The last few name CPython's own C files, and may be anybody's folders otherwise. */
     bool is_for_native = library_marks[i][0] >= 'A' && library_marks[i][0] <= 'Z';
-    if ((frame->native || !is_for_native) && strstr(frame->filename, library_marks[i])) return false;
+    if ((frame->native || !is_for_native) && strstr(frame->filename, library_marks[i]))
+      return false;
   }
   return true;
 }

@@ -11,7 +11,8 @@ const char *vs_json_enum_word(vs_arena *arena, const ProtobufCEnumDescriptor *ty
   return word;
 }
 
-static json_t *json_of_value(const ProtobufCFieldDescriptor *field, const void *values, size_t index) {
+static json_t *json_of_value(const ProtobufCFieldDescriptor *field, const void *values,
+                             size_t index) {
   switch (field->type) {
   case PROTOBUF_C_TYPE_STRING:
     return json_string(((char *const *)values)[index]);
@@ -27,7 +28,8 @@ static json_t *json_of_value(const ProtobufCFieldDescriptor *field, const void *
     return vs_json_of_message(((void *const *)values)[index]);
   case PROTOBUF_C_TYPE_ENUM: {
     vs_arena arena = {0};
-    json_t *word = json_string(vs_json_enum_word(&arena, field->descriptor, ((const int *)values)[index]));
+    json_t *word =
+        json_string(vs_json_enum_word(&arena, field->descriptor, ((const int *)values)[index]));
     vs_arena_free(&arena);
     return word;
   }
@@ -36,7 +38,8 @@ static json_t *json_of_value(const ProtobufCFieldDescriptor *field, const void *
   }
 }
 
-static json_t *json_of_repeated(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field) {
+static json_t *json_of_repeated(const ProtobufCMessage *message,
+                                const ProtobufCFieldDescriptor *field) {
   size_t count;
   const void *values = vs_pb_values(message, field, &count);
   bool is_labels = field->descriptor == VS_PB_TYPE(label);

@@ -1,7 +1,8 @@
 /* Messages as the JSON of `--json` and /api/v1/.
  *
  * Every field is present, under its own name. A single message inside another is flattened into it,
- * labels are an object, and an enum is the lower-case end of its name: SOURCE_ADAPTER is "adapter". */
+ * labels are an object, and an enum is the lower-case end of its name: SOURCE_ADAPTER is "adapter".
+ */
 #ifndef VS_PROTO_JSON_H
 #define VS_PROTO_JSON_H
 

@@ -36,7 +36,8 @@ int vs_selector_set(vs_arena *arena, vs_pb_selector *selector, const char *key, 
   if (strcmp(key, "rank") == 0) return add_ranks(arena, selector, value);
   if (strcmp(key, "all") == 0) return vs_parse_switch(key, value, &selector->all);
   if (strcmp(key, "all-runs") == 0) return vs_parse_switch(key, value, &selector->all_runs);
-  if (strcmp(key, "label") != 0) return vs_fail(VS_ERR_NOT_FOUND, "'%s' is not a way to select", key);
+  if (strcmp(key, "label") != 0)
+    return vs_fail(VS_ERR_NOT_FOUND, "'%s' is not a way to select", key);
   vs_pb_label *label;
   VS_TRY(vs_pb_label_parse(arena, value, &label));
   VS_PB_ADD(arena, selector, labels, label);

@@ -97,7 +97,8 @@ const void *vs_pb_values(const ProtobufCMessage *message, const ProtobufCFieldDe
 
 vs_pb_recording_options *vs_pb_options_of(vs_arena *arena, const vs_options *options);
 
-/* Sets the four recording options, to their defaults where the message, or NULL, leaves them out. */
+/* Sets the four recording options, to their defaults where the message, or NULL, leaves them out.
+ */
 int vs_pb_options_read(const vs_pb_recording_options *message, vs_options *options);
 
 vs_pb_lane *vs_pb_lane_of(vs_arena *arena, vs_lane lane);

@@ -57,12 +57,15 @@ vs_rpc_stream *vs_rpc_stream_open(vs_rpc_client *client, const char *method, int
   vs_rpc_stream *stream = vs_alloc(1, sizeof *stream);
   stream->client = client;
   stream->queue = grpc_completion_queue_create_for_pluck(NULL);
-  stream->call = grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, stream->queue,
-                                          grpc_slice_from_static_string(method), NULL, deadline, NULL);
-  grpc_op begin = {GRPC_OP_SEND_INITIAL_METADATA, patient ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0};
-  stream->began = grpc_call_start_batch(stream->call, &begin, 1, stream, NULL) == GRPC_CALL_OK &&
-                  grpc_completion_queue_pluck(stream->queue, stream,
-                                              gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL).success;
+  stream->call =
+      grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, stream->queue,
+                               grpc_slice_from_static_string(method), NULL, deadline, NULL);
+  grpc_op begin = {GRPC_OP_SEND_INITIAL_METADATA,
+                   patient ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0};
+  stream->began =
+      grpc_call_start_batch(stream->call, &begin, 1, stream, NULL) == GRPC_CALL_OK &&
+      grpc_completion_queue_pluck(stream->queue, stream, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL)
+          .success;
   return stream;
 }
 
@@ -99,7 +102,8 @@ void *vs_rpc_stream_receive(vs_rpc_stream *stream, vs_arena *arena,
   stream->has_headers = true;
   if (!buffer) return NULL;
   void *message = vs_pb_unpack(arena, type, vs_rpc_take_bytes(arena, buffer));
-  if (!message) grpc_call_cancel_with_status(stream->call, GRPC_STATUS_DATA_LOSS, vs_last_error(), NULL);
+  if (!message)
+    grpc_call_cancel_with_status(stream->call, GRPC_STATUS_DATA_LOSS, vs_last_error(), NULL);
   return message;
 }
 
@@ -112,7 +116,8 @@ static int explain(const vs_rpc_stream *stream, grpc_status_code code, const cha
   int status = vs_rpc_status_of_code(code);
   const char *address = stream->client->address;
   if (status == VS_OK) return VS_OK;
-  if (status == VS_ERR_TIMEOUT) return vs_fail(status, "the aggregator at %s did not answer in time", address);
+  if (status == VS_ERR_TIMEOUT)
+    return vs_fail(status, "the aggregator at %s did not answer in time", address);
   if (status != VS_ERR_UNAVAILABLE) return vs_fail(status, "%s", details);
   return vs_fail(status,
                  "cannot use the aggregator at %s. Start one with `vramscope serve`, or give its "
@@ -125,7 +130,8 @@ int vs_rpc_stream_close(vs_rpc_stream *stream) {
   grpc_status_code code = GRPC_STATUS_UNKNOWN;
   grpc_slice details = grpc_empty_slice();
   perform(stream,
-          &(grpc_op){GRPC_OP_RECV_STATUS_ON_CLIENT, .data.recv_status_on_client = {&trailers, &code, &details}},
+          &(grpc_op){GRPC_OP_RECV_STATUS_ON_CLIENT,
+                     .data.recv_status_on_client = {&trailers, &code, &details}},
           1);
   vs_arena arena = {0};
   int status = explain(stream, code, vs_rpc_text_of_slice(&arena, details));
@@ -148,7 +154,8 @@ vs_rpc_stream *vs_rpc_request(vs_rpc_client *client, const char *method, int64_t
   return stream;
 }
 
-int vs_rpc_response(vs_rpc_stream *stream, vs_arena *arena, const ProtobufCMessageDescriptor *type, void *response) {
+int vs_rpc_response(vs_rpc_stream *stream, vs_arena *arena, const ProtobufCMessageDescriptor *type,
+                    void *response) {
   void *received = vs_rpc_stream_receive(stream, arena, type);
   memcpy(response, &received, sizeof received);
   VS_TRY(vs_rpc_stream_close(stream));

@@ -14,8 +14,8 @@ void vs_rpc_client_close(vs_rpc_client *client);
 
 /* With a timeout of 0 there is none. A patient stream waits for a server that is not there yet.
  *
- * One thread may send while another receives, and any may cancel. Sends and receives say only whether
- * the stream goes on: vs_rpc_stream_close() says why it ended. */
+ * One thread may send while another receives, and any may cancel. Sends and receives say only
+ * whether the stream goes on: vs_rpc_stream_close() says why it ended. */
 vs_rpc_stream *vs_rpc_stream_open(vs_rpc_client *client, const char *method, int64_t timeout_ms,
                                   bool patient);
 bool vs_rpc_stream_send(vs_rpc_stream *stream, vs_bytes message);
@@ -34,6 +34,7 @@ vs_rpc_stream *vs_rpc_request(vs_rpc_client *client, const char *method, int64_t
                               const void *request);
 
 /* Receives a stream's only response, and closes it. `response` points to a pointer of that type. */
-int vs_rpc_response(vs_rpc_stream *stream, vs_arena *arena, const ProtobufCMessageDescriptor *type, void *response);
+int vs_rpc_response(vs_rpc_stream *stream, vs_arena *arena, const ProtobufCMessageDescriptor *type,
+                    void *response);
 
 #endif

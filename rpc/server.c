@@ -56,7 +56,8 @@ struct vs_rpc_server {
 static void *collect(void *argument) {
   vs_rpc_server *server = argument;
   for (;;) {
-    grpc_event event = grpc_completion_queue_next(server->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+    grpc_event event =
+        grpc_completion_queue_next(server->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
     if (event.type == GRPC_QUEUE_SHUTDOWN) return NULL;
     operation *done = event.tag;
     pthread_mutex_lock(&server->lock);
@@ -87,8 +88,9 @@ static void write_next(vs_rpc_call *call) {
   if (!STAILQ_EMPTY(&call->queue)) {
     steps[0].data.send_message.send_message = STAILQ_FIRST(&call->queue)->buffer;
   } else if (!call->handler) {
-    steps[0] = (grpc_op){GRPC_OP_SEND_STATUS_FROM_SERVER,
-                         .data.send_status_from_server = {.status = call->code, .status_details = &call->text}};
+    steps[0] = (grpc_op){
+        GRPC_OP_SEND_STATUS_FROM_SERVER,
+        .data.send_status_from_server = {.status = call->code, .status_details = &call->text}};
     call->sent_status = true;
   } else {
     return;
@@ -104,7 +106,8 @@ static void on_written(operation *done) {
   while (!done->succeeded && !STAILQ_EMPTY(&call->queue)) drop_oldest_message(call);
   if (!done->succeeded) grpc_call_cancel(call->call, NULL);
   bool drained = done->succeeded && STAILQ_EMPTY(&call->queue);
-  if (drained && call->handler && call->handler->on_drained) call->handler->on_drained(call->handler);
+  if (drained && call->handler && call->handler->on_drained)
+    call->handler->on_drained(call->handler);
   write_next(call);
 }
 
@@ -131,15 +134,17 @@ static void on_accepted(operation *done) {
   if (!done->succeeded) return;
   accept_next(server);
   start(&call->closing,
-        &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = {&call->cancelled}}, 1);
+        &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = {&call->cancelled}},
+        1);
   vs_arena arena = {0};
   const char *method = vs_rpc_text_of_slice(&arena, call->details.method);
   call->handler = server->host.on_call(server->host.context, call, method);
   if (call->handler)
     vs_rpc_read(call);
   else
-    vs_rpc_finish(call, VS_ERR_UNSUPPORTED,
-                  vs_arena_format(&arena, "this aggregator (" VS_VERSION ") has no method %.200s", method));
+    vs_rpc_finish(
+        call, VS_ERR_UNSUPPORTED,
+        vs_arena_format(&arena, "this aggregator (" VS_VERSION ") has no method %.200s", method));
   vs_arena_free(&arena);
 }
 
@@ -155,8 +160,8 @@ static void accept_next(vs_rpc_server *server) {
   STAILQ_INIT(&call->queue);
   grpc_call_details_init(&call->details);
   server->call_count++;
-  grpc_server_request_call(server->server, &call->call, &call->details, &call->headers, server->queue,
-                           server->queue, &call->accepting);
+  grpc_server_request_call(server->server, &call->call, &call->details, &call->headers,
+                           server->queue, server->queue, &call->accepting);
 }
 
 static void free_if_done(vs_rpc_call *call) {
@@ -188,7 +193,8 @@ void vs_rpc_server_dispatch(vs_rpc_server *server) {
 
 void vs_rpc_read(vs_rpc_call *call) {
   if (call->reading.active) return;
-  start(&call->reading, &(grpc_op){GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}}, 1);
+  start(&call->reading, &(grpc_op){GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}},
+        1);
 }
 
 void vs_rpc_send(vs_rpc_call *call, const void *message) {
@@ -216,7 +222,8 @@ int vs_rpc_server_start(const char *address, vs_rpc_host host, vs_rpc_server **s
       VS_RPC_NUMBER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
       VS_RPC_NUMBER(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, VS_RPC_KEEPALIVE_MS / 3),
   };
-  grpc_server *listener = grpc_server_create(&(grpc_channel_args){VS_COUNT(settings), settings}, NULL);
+  grpc_server *listener =
+      grpc_server_create(&(grpc_channel_args){VS_COUNT(settings), settings}, NULL);
   grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
   int port = grpc_server_add_http2_port(listener, address, credentials);
   grpc_server_credentials_release(credentials);

@@ -16,7 +16,8 @@ static bool is_loopback(const struct sockaddr_storage *socket) {
 static int resolve(const char *host, const char *port, vs_address *address) {
   struct addrinfo *found;
   int code = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-  if (code != 0) return vs_fail(VS_ERR_INVALID, "cannot resolve '%s': %s", host, gai_strerror(code));
+  if (code != 0)
+    return vs_fail(VS_ERR_INVALID, "cannot resolve '%s': %s", host, gai_strerror(code));
   const struct addrinfo *chosen = found;
   for (const struct addrinfo *at = found; at && chosen->ai_family != AF_INET; at = at->ai_next)
     if (at->ai_family == AF_INET) chosen = at;
@@ -29,7 +30,8 @@ int vs_address_parse(const char *flag, const char *text, bool insecure, vs_addre
   const char *colon = strrchr(text, ':');
   uint64_t port;
   if (!colon || colon == text || vs_parse_number("", colon + 1, UINT16_MAX, &port) < 0)
-    return vs_fail(VS_ERR_INVALID, "%s must be HOST:PORT, such as 127.0.0.1:7410, not '%s'", flag, text);
+    return vs_fail(VS_ERR_INVALID, "%s must be HOST:PORT, such as 127.0.0.1:7410, not '%s'", flag,
+                   text);
   int bracket = *text == '[' && colon[-1] == ']';
   char host[NI_MAXHOST];
   snprintf(host, sizeof host, "%.*s", (int)(colon - text) - 2 * bracket, text + bracket);
@@ -37,15 +39,17 @@ int vs_address_parse(const char *flag, const char *text, bool insecure, vs_addre
   VS_TRY(resolve(host, colon + 1, address));
   address->is_loopback = is_loopback(&address->socket);
   if (insecure || address->is_loopback) return VS_OK;
-  return vs_fail(VS_ERR_INVALID,
-                 "%s %s is open to other machines, and anyone who reaches it can read histories and "
-                 "command jobs. On a network that you trust, add --insecure",
-                 flag, text);
+  return vs_fail(
+      VS_ERR_INVALID,
+      "%s %s is open to other machines, and anyone who reaches it can read histories and "
+      "command jobs. On a network that you trust, add --insecure",
+      flag, text);
 }
 
 char *vs_address_text(vs_arena *arena, const vs_address *address, int port) {
   char host[NI_MAXHOST] = "";
-  getnameinfo((const struct sockaddr *)&address->socket, sizeof address->socket, host, sizeof host, NULL, 0,
-              NI_NUMERICHOST);
-  return vs_arena_format(arena, address->socket.ss_family == AF_INET6 ? "[%s]:%d" : "%s:%d", host, port);
+  getnameinfo((const struct sockaddr *)&address->socket, sizeof address->socket, host, sizeof host,
+              NULL, 0, NI_NUMERICHOST);
+  return vs_arena_format(arena, address->socket.ss_family == AF_INET6 ? "[%s]:%d" : "%s:%d", host,
+                         port);
 }

@@ -65,30 +65,36 @@ static void on_timeout(uv_timer_t *timer) {
 
 static bool is_selected(const vs_member *member, const vs_pb_selector *selector) {
   const vs_pb_recording *open = member->status->recording;
-  return member->call && !member->status->ending && vs_selector_matches(selector, member->process) &&
-         (!*selector->recording_id || (open && strcmp(open->recording_id, selector->recording_id) == 0));
+  return member->call && !member->status->ending &&
+         vs_selector_matches(selector, member->process) &&
+         (!*selector->recording_id ||
+          (open && strcmp(open->recording_id, selector->recording_id) == 0));
 }
 
 static int compare_members(const void *a, const void *b) {
-  return vs_pb_process_compare((*(vs_member *const *)a)->process, (*(vs_member *const *)b)->process);
+  return vs_pb_process_compare((*(vs_member *const *)a)->process,
+                               (*(vs_member *const *)b)->process);
 }
 
 static int select_members(vs_exchange *exchange, vs_member ***members, size_t *count) {
   const vs_pb_selector *selector = vs_exchange_selector(exchange);
   if (vs_selector_is_empty(selector) && !selector->all)
-    return vs_fail(VS_ERR_INVALID, "say which processes: by job, rank, host or label, or all of them");
+    return vs_fail(VS_ERR_INVALID,
+                   "say which processes: by job, rank, host or label, or all of them");
   if (*selector->snapshot_id) return vs_fail(VS_ERR_INVALID, "a command cannot select by snapshot");
   for (vs_member *at = NULL; (at = vs_fleet_next(exchange->server->fleet, at));)
     if (is_selected(at, selector)) VS_APPEND(&exchange->arena, *members, *count, at);
   if (*count == 0)
-    return vs_fail(VS_ERR_NOT_FOUND, "no running process matches; `vramscope stats` lists them. A job "
-                                     "connects when it first uses CUDA");
+    return vs_fail(VS_ERR_NOT_FOUND,
+                   "no running process matches; `vramscope stats` lists them. A job "
+                   "connects when it first uses CUDA");
   qsort(*members, *count, sizeof(vs_member *), compare_members);
   return VS_OK;
 }
 
 static int send_command(vs_exchange *exchange, vs_pb_command *message, uint32_t timeout_ms) {
-  if (timeout_ms > VS_MAX_COMMAND_TIMEOUT_MS) return vs_fail(VS_ERR_INVALID, "the timeout must be at most an hour");
+  if (timeout_ms > VS_MAX_COMMAND_TIMEOUT_MS)
+    return vs_fail(VS_ERR_INVALID, "the timeout must be at most an hour");
   vs_member **members = NULL;
   size_t count = 0;
   VS_TRY(select_members(exchange, &members, &count));
@@ -100,7 +106,8 @@ static int send_command(vs_exchange *exchange, vs_pb_command *message, uint32_t 
   downstream->command = message;
 
   command *sent = vs_alloc(1, sizeof *sent);
-  *sent = (command){exchange, message->command_id, .awaited = vs_alloc(count, sizeof(awaited)), count, count};
+  *sent = (command){exchange, message->command_id, .awaited = vs_alloc(count, sizeof(awaited)),
+                    count, count};
   vs_pb_command_response *response = exchange->response = VS_PB_NEW(arena, command_response);
   for (size_t i = 0; i < count; i++) {
     awaited *part = &sent->awaited[i];

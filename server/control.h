@@ -1,4 +1,5 @@
-/* Commands: sent to every selected process, and answered when all have replied, gone or timed out. */
+/* Commands: sent to every selected process, and answered when all have replied, gone or timed out.
+ */
 #ifndef VS_SERVER_CONTROL_H
 #define VS_SERVER_CONTROL_H
 

@@ -14,8 +14,10 @@ static const vs_method methods[] = {
     {VS_RPC_CONTROL(ResetPeak), VS_PB_TYPE(command_request), vs_control_reset_peak},
     {VS_RPC_QUERY(ListJobs), VS_PB_TYPE(query_request), NULL, vs_queries_jobs, VS_WORKER_LOOK_UP},
     {VS_RPC_QUERY(GetStats), VS_PB_TYPE(query_request), NULL, vs_queries_stats, VS_WORKER_LOOK_UP},
-    {VS_RPC_QUERY(ListRecordings), VS_PB_TYPE(query_request), NULL, vs_queries_recordings, VS_WORKER_LOOK_UP},
-    {VS_RPC_QUERY(GetSummary), VS_PB_TYPE(query_request), NULL, vs_queries_summary, VS_WORKER_REPLAY},
+    {VS_RPC_QUERY(ListRecordings), VS_PB_TYPE(query_request), NULL, vs_queries_recordings,
+     VS_WORKER_LOOK_UP},
+    {VS_RPC_QUERY(GetSummary), VS_PB_TYPE(query_request), NULL, vs_queries_summary,
+     VS_WORKER_REPLAY},
     {VS_RPC_QUERY(Export), VS_PB_TYPE(export_request), NULL, vs_export_file, VS_WORKER_REPLAY},
 };
 
@@ -40,7 +42,8 @@ void vs_exchange_begin(vs_exchange *exchange) {
   if (exchange->method->begin) {
     exchange->method->begin(exchange);
   } else if (worker->unfinished >= VS_MAX_QUEUED_TASKS) {
-    exchange->reply(exchange, vs_fail(VS_ERR_UNAVAILABLE, "too many queries are waiting; try again"));
+    exchange->reply(exchange,
+                    vs_fail(VS_ERR_UNAVAILABLE, "too many queries are waiting; try again"));
   } else {
     exchange->task = (vs_task){.run = run, .done = done};
     vs_worker_submit(worker, &exchange->task);
@@ -53,8 +56,8 @@ void vs_exchange_release(vs_exchange *exchange) {
 }
 
 vs_pb_selector *vs_exchange_selector(vs_exchange *exchange) {
-  vs_pb_selector **selector =
-      (vs_pb_selector **)((char *)exchange->request + exchange->method->request_type->fields[0].offset);
+  vs_pb_selector **selector = (vs_pb_selector **)((char *)exchange->request +
+                                                  exchange->method->request_type->fields[0].offset);
   if (!*selector) *selector = VS_PB_NEW(&exchange->arena, selector);
   return *selector;
 }

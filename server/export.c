@@ -5,12 +5,15 @@
 #include "history/summary.h"
 #include "server/queries.h"
 
-static int write_pickle(vs_exchange *exchange, vs_store *store, const vs_selection *selection, FILE *out) {
+static int write_pickle(vs_exchange *exchange, vs_store *store, const vs_selection *selection,
+                        FILE *out) {
   if (selection->count > 1)
-    return vs_fail(VS_ERR_INVALID, "a pickle holds one process, and %zu match; choose one by rank or id",
+    return vs_fail(VS_ERR_INVALID,
+                   "a pickle holds one process, and %zu match; choose one by rank or id",
                    selection->count);
   vs_history history;
-  int status = vs_store_read(store, selection->items, vs_exchange_selector(exchange), VS_READ_EVENTS, &history);
+  int status = vs_store_read(store, selection->items, vs_exchange_selector(exchange),
+                             VS_READ_EVENTS, &history);
   if (status == VS_OK && vs_summary_needs_counters(&history))
     status = vs_fail(VS_ERR_NOT_FOUND,
                      "%s, rank %u, has no recording and no snapshot; use `vramscope start` or "
@@ -21,15 +24,18 @@ static int write_pickle(vs_exchange *exchange, vs_store *store, const vs_selecti
   return status;
 }
 
-static int write_report(vs_exchange *exchange, vs_store *store, const vs_selection *selection, FILE *out) {
+static int write_report(vs_exchange *exchange, vs_store *store, const vs_selection *selection,
+                        FILE *out) {
   const vs_pb_export_request *request = exchange->request;
   size_t tracks = 0;
-  for (size_t i = 0; i < selection->count; i++) tracks += VS_MAX(selection->items[i].status->n_counters, 1);
+  for (size_t i = 0; i < selection->count; i++)
+    tracks += VS_MAX(selection->items[i].status->n_counters, 1);
   vs_report *report = vs_report_begin(out, tracks, request->format == VS_PB(FORMAT, VIEWER));
   int status = VS_OK;
   for (size_t i = 0; i < selection->count && status == VS_OK; i++) {
     vs_history history;
-    status = vs_store_read(store, &selection->items[i], vs_exchange_selector(exchange), VS_READ_EVENTS, &history);
+    status = vs_store_read(store, &selection->items[i], vs_exchange_selector(exchange),
+                           VS_READ_EVENTS, &history);
     if (status == VS_OK) vs_report_add(report, &history);
     vs_history_free(&history);
   }
@@ -37,12 +43,15 @@ static int write_report(vs_exchange *exchange, vs_store *store, const vs_selecti
   return status;
 }
 
-static int write_detail(vs_exchange *exchange, vs_store *store, const vs_selection *selection, FILE *out) {
+static int write_detail(vs_exchange *exchange, vs_store *store, const vs_selection *selection,
+                        FILE *out) {
   const vs_pb_detail *detail = ((const vs_pb_export_request *)exchange->request)->detail;
-  if (!detail || selection->count > 1 || detail->begin_event > detail->end_event || detail->end_event > INT64_MAX)
+  if (!detail || selection->count > 1 || detail->begin_event > detail->end_event ||
+      detail->end_event > INT64_MAX)
     return vs_fail(VS_ERR_INVALID, "detail is for one process, and a range of its events");
   vs_history history;
-  int status = vs_store_read(store, selection->items, vs_exchange_selector(exchange), detail->begin_event, &history);
+  int status = vs_store_read(store, selection->items, vs_exchange_selector(exchange),
+                             detail->begin_event, &history);
   if (status == VS_OK) status = vs_report_write_detail(&history, detail, out);
   vs_history_free(&history);
   return status;

@@ -21,7 +21,8 @@ vs_fleet *vs_fleet_new(void) {
 }
 
 vs_member *vs_fleet_enter(vs_fleet *fleet, const vs_pb_process *process) {
-  vs_member *member = RB_FIND(vs_members, &fleet->members, &(vs_member){.process = (vs_pb_process *)process});
+  vs_member *member =
+      RB_FIND(vs_members, &fleet->members, &(vs_member){.process = (vs_pb_process *)process});
   if (member) return member;
   member = vs_alloc(1, sizeof *member);
   member->process = vs_pb_clone(&member->identity_arena, process);
@@ -36,7 +37,8 @@ void vs_fleet_set_status(vs_member *member, const vs_pb_status *status) {
 }
 
 vs_member *vs_fleet_next(vs_fleet *fleet, vs_member *member) {
-  return member ? RB_NEXT(vs_members, &fleet->members, member) : RB_MIN(vs_members, &fleet->members);
+  return member ? RB_NEXT(vs_members, &fleet->members, member)
+                : RB_MIN(vs_members, &fleet->members);
 }
 
 static void extend_trend(vs_member *member) {

@@ -1,4 +1,5 @@
-/* The processes that are connected, or lately were: whom commands reach, and what /metrics shows. */
+/* The processes that are connected, or lately were: whom commands reach, and what /metrics shows.
+ */
 #ifndef VS_SERVER_FLEET_H
 #define VS_SERVER_FLEET_H
 
@@ -13,7 +14,7 @@ typedef struct vs_member {
   vs_pb_process *process;
   vs_arena status_arena;
   vs_pb_status *status;
-  uint64_t sequence; /* Of the batch that had the status. */
+  uint64_t sequence;               /* Of the batch that had the status. */
   struct vs_ingest_stream *stream; /* Both are NULL once it has left. */
   vs_rpc_call *call;
   int64_t left_ms;

@@ -79,7 +79,8 @@ static int set_start(vs_arena *arena, vs_pb_start_recording_request *request, co
 }
 
 static int set_detail(vs_pb_detail *detail, const char *key, const char *value) {
-  const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(VS_PB_TYPE(detail), key);
+  const ProtobufCFieldDescriptor *field =
+      protobuf_c_message_descriptor_get_field_by_name(VS_PB_TYPE(detail), key);
   if (!field) return VS_ERR_NOT_FOUND;
   void *member = (char *)detail + field->offset;
   if (field->type == PROTOBUF_C_TYPE_UINT64) return vs_parse_number(key, value, INT64_MAX, member);
@@ -98,7 +99,8 @@ static int set_parameter(call *made, const char *key, const char *value) {
     status = set_detail(((vs_pb_export_request *)exchange->request)->detail, key, value);
   if (status == VS_ERR_NOT_FOUND)
     status = vs_selector_set(&exchange->arena, vs_exchange_selector(exchange), key, value);
-  return status == VS_ERR_NOT_FOUND ? vs_fail(VS_ERR_INVALID, "there is no parameter '%s'", key) : status;
+  return status == VS_ERR_NOT_FOUND ? vs_fail(VS_ERR_INVALID, "there is no parameter '%s'", key)
+                                    : status;
 }
 
 static int build_request(call *made, const char *job) {
@@ -148,24 +150,28 @@ static void reply(vs_exchange *exchange, int status) {
   vs_http_response response = {code_of(status), made->to->content_type, exchange->file,
                                .release = release, .owner = made};
   if (status < 0 || exchange->response) {
-    json_t *body = status < 0 ? json_pack("{ss}", "error", vs_last_error()) : vs_json_of_response(exchange->response);
+    json_t *body = status < 0 ? json_pack("{ss}", "error", vs_last_error())
+                              : vs_json_of_response(exchange->response);
     response.content_type = "application/json";
     response.body = vs_bytes_of_text(vs_json_text(&exchange->arena, body, JSON_COMPACT));
   }
   vs_http_respond(made->request, &response);
 }
 
-/* A browser names the page that sent a POST. A name that only resolves to loopback is another site's. */
+/* A browser names the page that sent a POST. A name that only resolves to loopback is another
+ * site's. */
 static bool is_from_our_own_page(vs_http_request *request) {
   if (!*request->origin) return true;
   const char *authority = strstr(request->origin, "://");
   if (!authority || strcmp(authority + 3, request->host) != 0) return false;
-  const char *name = vs_arena_format(&request->arena, "%.*s", (int)strcspn(request->host, ":"), request->host);
+  const char *name =
+      vs_arena_format(&request->arena, "%.*s", (int)strcspn(request->host, ":"), request->host);
   return !request->is_loopback || *name == '[' || strcmp(name, "localhost") == 0 ||
          name[strspn(name, "0123456789.")] == '\0';
 }
 
-static void begin(vs_server *server, vs_http_request *request, const endpoint *to, const char *job) {
+static void begin(vs_server *server, vs_http_request *request, const endpoint *to,
+                  const char *job) {
   const vs_method *method = vs_exchange_method(to->rpc);
   bool is_command = method->begin;
   if (is_command ? strcmp(request->method, "POST") != 0 : !vs_http_is_read(request)) {
@@ -185,7 +191,8 @@ static void begin(vs_server *server, vs_http_request *request, const endpoint *t
     vs_exchange_begin(&made->exchange);
 }
 
-bool vs_gateway_handle(vs_server *server, vs_http_request *request, const char *name, const char *job) {
+bool vs_gateway_handle(vs_server *server, vs_http_request *request, const char *name,
+                       const char *job) {
   for (size_t i = 0; i < VS_COUNT(endpoints); i++) {
     if (strcmp(name, endpoints[i].name) != 0) continue;
     begin(server, request, &endpoints[i], job);

@@ -6,7 +6,8 @@
 #include "server/server.h"
 
 /* False, having done nothing, if there is no such endpoint. The job is an exact name, or NULL. */
-bool vs_gateway_handle(vs_server *server, vs_http_request *request, const char *endpoint, const char *job);
+bool vs_gateway_handle(vs_server *server, vs_http_request *request, const char *endpoint,
+                       const char *job);
 
 /* Undoes percent-encoding in place. It fails unless the result is UTF-8 with no NUL. */
 int vs_gateway_decode(char *text, bool plus_is_space);

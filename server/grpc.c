@@ -72,7 +72,8 @@ static void on_request(vs_rpc_handler *handler, const vs_bytes *bytes) {
 #define HEALTH(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
 
 static void on_health_request(vs_rpc_handler *handler, const vs_bytes *bytes) {
-  static const char *const services[] = {"", "vramscope.v1.Control", "vramscope.v1.Ingest", "vramscope.v1.Query"};
+  static const char *const services[] = {"", "vramscope.v1.Control", "vramscope.v1.Ingest",
+                                         "vramscope.v1.Query"};
   request *from = VS_CONTAINER(handler, request, handler);
   const Grpc__Health__V1__HealthCheckRequest *asked =
       parse(from, &grpc__health__v1__health_check_request__descriptor, bytes);

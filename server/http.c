@@ -71,7 +71,8 @@ static void on_written(uv_write_t *write, int status) {
   connection *to = VS_CONTAINER(write, connection, write);
   vs_bytes body = to->response.body;
   size_t size = VS_MIN(body.size - to->sent_bytes, (size_t)WRITE_BYTES);
-  if (status < 0 || size == 0 || to->parser.method == HTTP_HEAD || uv_is_closing((uv_handle_t *)&to->socket)) {
+  if (status < 0 || size == 0 || to->parser.method == HTTP_HEAD ||
+      uv_is_closing((uv_handle_t *)&to->socket)) {
     hang_up(to);
     return;
   }
@@ -82,19 +83,20 @@ static void on_written(uv_write_t *write, int status) {
 void vs_http_respond(vs_http_request *request, const vs_http_response *response) {
   connection *to = VS_CONTAINER(request, connection, request);
   to->response = *response;
-  const char *head = vs_arena_format(&request->arena,
-                                     "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\n"
-                                     "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n"
-                                     "X-Frame-Options: SAMEORIGIN\r\nConnection: close\r\n%s\r\n",
-                                     response->code, http_status_str((enum http_status)response->code),
-                                     response->content_type, response->body.size,
-                                     response->headers ? response->headers : "");
+  const char *head = vs_arena_format(
+      &request->arena,
+      "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\n"
+      "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n"
+      "X-Frame-Options: SAMEORIGIN\r\nConnection: close\r\n%s\r\n",
+      response->code, http_status_str((enum http_status)response->code), response->content_type,
+      response->body.size, response->headers ? response->headers : "");
   write_piece(to, head, strlen(head));
 }
 
 void vs_http_respond_text(vs_http_request *request, int code, const char *text) {
   const char *line = vs_arena_format(&request->arena, "%s\n", text);
-  vs_http_respond(request, &(vs_http_response){code, "text/plain; charset=utf-8", vs_bytes_of_text(line)});
+  vs_http_respond(request,
+                  &(vs_http_response){code, "text/plain; charset=utf-8", vs_bytes_of_text(line)});
 }
 
 bool vs_http_is_read(const vs_http_request *request) {
@@ -134,8 +136,10 @@ static int on_header_name(http_parser *parser, const char *more, size_t length) 
 static int on_header_value(http_parser *parser, const char *more, size_t length) {
   connection *from = parser->data;
   from->in_header_value = true;
-  if (strcasecmp(from->header_name, "host") == 0) return append(from->host, sizeof from->host, more, length);
-  if (strcasecmp(from->header_name, "origin") == 0) return append(from->origin, sizeof from->origin, more, length);
+  if (strcasecmp(from->header_name, "host") == 0)
+    return append(from->host, sizeof from->host, more, length);
+  if (strcasecmp(from->header_name, "origin") == 0)
+    return append(from->origin, sizeof from->origin, more, length);
   return 0;
 }
 
@@ -152,8 +156,12 @@ static void lend_buffer(uv_handle_t *socket, size_t suggested, uv_buf_t *buffer)
 static void dispatch(connection *from) {
   char *query = from->url + strcspn(from->url, "?");
   if (*query) *query++ = '\0';
-  from->request = (vs_http_request){http_method_str(from->parser.method), from->url, query, from->host,
-                                    from->origin, from->http->is_loopback};
+  from->request = (vs_http_request){http_method_str(from->parser.method),
+                                    from->url,
+                                    query,
+                                    from->host,
+                                    from->origin,
+                                    from->http->is_loopback};
   from->http->handler(from->http->context, &from->request);
 }
 
@@ -192,7 +200,8 @@ static void on_connection(uv_stream_t *listener, int status) {
   from->open_handles = 2;
   uv_stream_t *socket = (uv_stream_t *)&from->socket;
   bool has_room = ++from->http->connections <= VS_HTTP_MAX_CONNECTIONS;
-  if (uv_accept(listener, socket) < 0 || !has_room || uv_read_start(socket, lend_buffer, on_read) < 0) {
+  if (uv_accept(listener, socket) < 0 || !has_room ||
+      uv_read_start(socket, lend_buffer, on_read) < 0) {
     hang_up(from);
     return;
   }
@@ -200,8 +209,8 @@ static void on_connection(uv_stream_t *listener, int status) {
   uv_timer_start(&from->idle_timer, on_idle, VS_HTTP_IDLE_MS, 0);
 }
 
-int vs_http_start(uv_loop_t *loop, const vs_address *address, vs_http_handler handler, void *context,
-                  vs_http **started) {
+int vs_http_start(uv_loop_t *loop, const vs_address *address, vs_http_handler handler,
+                  void *context, vs_http **started) {
   vs_http *http = *started = vs_alloc(1, sizeof *http);
   *http = (vs_http){.handler = handler, .context = context, .is_loopback = address->is_loopback};
   uv_tcp_init(loop, &http->listener);

@@ -33,8 +33,8 @@ typedef struct {
 typedef void (*vs_http_handler)(void *context, vs_http_request *request);
 
 /* Returns the port. */
-int vs_http_start(uv_loop_t *loop, const vs_address *address, vs_http_handler handler, void *context,
-                  vs_http **http);
+int vs_http_start(uv_loop_t *loop, const vs_address *address, vs_http_handler handler,
+                  void *context, vs_http **http);
 void vs_http_respond(vs_http_request *request, const vs_http_response *response);
 
 /* A response of one line of plain text. */

@@ -1,9 +1,9 @@
-/* Messages from all streams wait in one queue, and are stored in groups: one blob and one transaction
- * for each, one group at a time. Nothing that a message says takes effect, its acknowledgement and its
- * replies included, until its group is durable.
+/* Messages from all streams wait in one queue, and are stored in groups: one blob and one
+ * transaction for each, one group at a time. Nothing that a message says takes effect, its
+ * acknowledgement and its replies included, until its group is durable.
  *
- * An acknowledgement covers all earlier batches. So once one message of a stream has failed, none of
- * its later ones is stored. */
+ * An acknowledgement covers all earlier batches. So once one message of a stream has failed, none
+ * of its later ones is stored. */
 #include "server/ingest.h"
 
 #include <stdlib.h>
@@ -107,7 +107,8 @@ static void advance(stream *at) {
 static int parse(stream *from, const vs_bytes *bytes, message *parsed) {
   const vs_pb_upstream *upstream = VS_PB_UNPACK(&parsed->arena, upstream, *bytes);
   if (!upstream) return VS_ERR_INVALID;
-  if ((int)upstream->message_case != (from->said_hello ? VS_PB_CASE(UPSTREAM, BATCH) : VS_PB_CASE(UPSTREAM, HELLO)))
+  if ((int)upstream->message_case !=
+      (from->said_hello ? VS_PB_CASE(UPSTREAM, BATCH) : VS_PB_CASE(UPSTREAM, HELLO)))
     return vs_fail(VS_ERR_INVALID, "a stream is one hello, and then batches");
   parsed->entry = from->said_hello ? (vs_entry){.batch = upstream->batch, .process = from->process}
                                    : (vs_entry){.hello = upstream->hello, .stream = from->id};
@@ -238,7 +239,8 @@ static void settle(vs_ingest *ingest, message *settled, const char *failure) {
 
 static void on_group_written(vs_task *task, int status) {
   vs_ingest *ingest = VS_CONTAINER(task, vs_ingest, task);
-  if (status < 0 && !ingest->server->store_is_failing) vs_log("cannot store batches: %s", vs_last_error());
+  if (status < 0 && !ingest->server->store_is_failing)
+    vs_log("cannot store batches: %s", vs_last_error());
   ingest->server->store_is_failing = status < 0;
   vs_arena arena = {0};
   const char *failure = status < 0 ? vs_arena_text(&arena, vs_last_error()) : NULL;
@@ -264,7 +266,8 @@ static void begin_group(uv_timer_t *timer) {
 }
 
 static void schedule(vs_ingest *ingest) {
-  if (ingest->is_writing || STAILQ_EMPTY(&ingest->waiting) || uv_is_active((uv_handle_t *)&ingest->timer))
+  if (ingest->is_writing || STAILQ_EMPTY(&ingest->waiting) ||
+      uv_is_active((uv_handle_t *)&ingest->timer))
     return;
   int64_t wait_ms = ingest->next_group_ms - vs_now_ms();
   uv_timer_start(&ingest->timer, begin_group, (uint64_t)VS_MAX(wait_ms, 0), 0);

@@ -9,7 +9,8 @@ static bool is_recording(const vs_stored_process *process) {
   return process->liveness == VS_PB(LIVENESS, RUNNING) && process->status->recording;
 }
 
-void vs_queries_add_stats(vs_arena *arena, const vs_stored_process *from, vs_pb_get_stats_response *response) {
+void vs_queries_add_stats(vs_arena *arena, const vs_stored_process *from,
+                          vs_pb_get_stats_response *response) {
   const vs_pb_status *status = from->status;
   for (size_t i = 0; i == 0 || i < status->n_counters; i++) {
     vs_pb_stats *row = VS_PB_NEW(arena, stats);
@@ -46,8 +47,10 @@ static void add_to_job(vs_pb_job *job, const vs_stored_process *from) {
     job->events += counters->events;
     job->dropped_events += counters->dropped_events;
     job->ooms += counters->ooms;
-    uint64_t headroom = counters->capacity_bytes - VS_MIN(counters->reserved_bytes, counters->capacity_bytes);
-    if (!counters->capacity_bytes || (job->capacity_bytes && headroom >= job->headroom_bytes)) continue;
+    uint64_t headroom =
+        counters->capacity_bytes - VS_MIN(counters->reserved_bytes, counters->capacity_bytes);
+    if (!counters->capacity_bytes || (job->capacity_bytes && headroom >= job->headroom_bytes))
+      continue;
     job->headroom_bytes = headroom;
     job->capacity_bytes = counters->capacity_bytes;
     job->worst_rank = from->process->rank;
@@ -94,7 +97,8 @@ int vs_queries_recordings(vs_exchange *exchange, vs_store *store) {
   vs_arena *arena = &exchange->arena;
   vs_selection selection;
   VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), arena, &selection));
-  vs_pb_list_recordings_response *response = exchange->response = VS_PB_NEW(arena, list_recordings_response);
+  vs_pb_list_recordings_response *response = exchange->response =
+      VS_PB_NEW(arena, list_recordings_response);
   for (size_t i = 0; i < selection.count; i++) {
     VS_PB_ADD(arena, response, processes, VS_PB_NEW(arena, holdings));
     VS_TRY(vs_store_list_holdings(store, &selection.items[i], arena, response->processes[i]));
@@ -105,7 +109,8 @@ int vs_queries_recordings(vs_exchange *exchange, vs_store *store) {
 int vs_queries_select_some(vs_exchange *exchange, vs_store *store, vs_selection *selection) {
   VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), &exchange->arena, selection));
   if (selection->count > 0) return VS_OK;
-  return vs_fail(VS_ERR_NOT_FOUND, "no stored process matches; `vramscope jobs --all-runs` lists what there is");
+  return vs_fail(VS_ERR_NOT_FOUND,
+                 "no stored process matches; `vramscope jobs --all-runs` lists what there is");
 }
 
 int vs_queries_summary(vs_exchange *exchange, vs_store *store) {
@@ -115,7 +120,8 @@ int vs_queries_summary(vs_exchange *exchange, vs_store *store) {
   int status = VS_OK;
   for (size_t i = 0; i < selection.count && status == VS_OK; i++) {
     vs_history history;
-    status = vs_store_read(store, &selection.items[i], vs_exchange_selector(exchange), VS_READ_TOTALS, &history);
+    status = vs_store_read(store, &selection.items[i], vs_exchange_selector(exchange),
+                           VS_READ_TOTALS, &history);
     if (status == VS_OK) vs_summary_add_all(&exchange->arena, &history, exchange->response);
     vs_history_free(&history);
   }

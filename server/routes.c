@@ -24,8 +24,11 @@ static FILE *begin_page(page *body) {
 
 static void send_page(vs_http_request *request, const char *content_type, page *body) {
   vs_need_memory(fclose(body->stream) == 0);
-  vs_http_respond(request, &(vs_http_response){200, content_type, {(uint8_t *)body->data, body->size},
-                                               .release = free, .owner = body->data});
+  vs_http_respond(request, &(vs_http_response){200,
+                                               content_type,
+                                               {(uint8_t *)body->data, body->size},
+                                               .release = free,
+                                               .owner = body->data});
 }
 
 static void send_metrics(vs_server *server, vs_http_request *request) {
@@ -33,7 +36,8 @@ static void send_metrics(vs_server *server, vs_http_request *request) {
   vs_pb_get_stats_response *rows = VS_PB_NEW(arena, get_stats_response);
   for (vs_member *at = NULL; (at = vs_fleet_next(server->fleet, at));) {
     if (at->status->n_counters == 0 || at->process->source == VS_PB(SOURCE, FILE)) continue;
-    vs_stored_process process = {0, at->process, at->status, vs_store_liveness(at->status, at->stream)};
+    vs_stored_process process = {0, at->process, at->status,
+                                 vs_store_liveness(at->status, at->stream)};
     vs_queries_add_stats(arena, &process, rows);
   }
   page body;
@@ -103,7 +107,8 @@ void vs_routes_handle(void *context, vs_http_request *request) {
   static const char api[] = "/api/v1/";
   static const char jobs[] = "/jobs/";
   vs_server *server = context;
-  if (vs_text_starts_with(request->path, api) && vs_gateway_handle(server, request, request->path + strlen(api), NULL))
+  if (vs_text_starts_with(request->path, api) &&
+      vs_gateway_handle(server, request, request->path + strlen(api), NULL))
     return;
   if (vs_text_starts_with(request->path, jobs) &&
       route_job(server, request, vs_arena_text(&request->arena, request->path + strlen(jobs))))

@@ -57,7 +57,8 @@ static void on_upkeep_timer(uv_timer_t *timer) {
 static void on_upkeep_done(vs_task *task, int status) {
   if (status < 0 && !self.upkeep_is_failing) vs_log("cannot make checkpoints: %s", vs_last_error());
   self.upkeep_is_failing = status < 0;
-  uv_timer_start(&self.upkeep_timer, on_upkeep_timer, status > 0 ? 0 : VS_CHECKPOINT_INTERVAL_MS, 0);
+  uv_timer_start(&self.upkeep_timer, on_upkeep_timer, status > 0 ? 0 : VS_CHECKPOINT_INTERVAL_MS,
+                 0);
 }
 
 /* ---- Stopping ---- */
@@ -86,11 +87,13 @@ static bool is_busy(void) {
 static int listen_for_grpc(const vs_serve_options *options, vs_arena *arena, const char **address) {
   vs_address parsed = {0};
   bool is_socket_file = vs_text_starts_with(options->grpc_address, "unix:");
-  if (!is_socket_file) VS_TRY(vs_address_parse("--grpc", options->grpc_address, options->insecure, &parsed));
+  if (!is_socket_file)
+    VS_TRY(vs_address_parse("--grpc", options->grpc_address, options->insecure, &parsed));
   uv_async_init(&server.loop, &self.rpc_bell, on_rpc_bell);
   /* Given a name, gRPC is content to bind any one of its addresses. So it gets a single one. */
-  int port = vs_rpc_server_start(is_socket_file ? options->grpc_address : vs_address_text(arena, &parsed, parsed.port),
-                                 (vs_rpc_host){&server, wake, vs_grpc_on_call, on_rpc_stopped}, &self.rpc);
+  int port = vs_rpc_server_start(
+      is_socket_file ? options->grpc_address : vs_address_text(arena, &parsed, parsed.port),
+      (vs_rpc_host){&server, wake, vs_grpc_on_call, on_rpc_stopped}, &self.rpc);
   VS_TRY(port);
   *address = is_socket_file ? options->grpc_address : vs_address_text(arena, &parsed, port);
   return VS_OK;
@@ -99,10 +102,13 @@ static int listen_for_grpc(const vs_serve_options *options, vs_arena *arena, con
 static int start(const vs_serve_options *options, vs_arena *arena) {
   vs_address http_address;
   bool has_http = strcmp(options->http_address, "off") != 0;
-  if (has_http) VS_TRY(vs_address_parse("--http", options->http_address, options->insecure, &http_address));
+  if (has_http)
+    VS_TRY(vs_address_parse("--http", options->http_address, options->insecure, &http_address));
   const char *grpc_address;
   VS_TRY(listen_for_grpc(options, arena, &grpc_address));
-  int http_port = has_http ? vs_http_start(&server.loop, &http_address, vs_routes_handle, &server, &self.http) : 0;
+  int http_port =
+      has_http ? vs_http_start(&server.loop, &http_address, vs_routes_handle, &server, &self.http)
+               : 0;
   VS_TRY(http_port);
   VS_TRY(vs_store_claim(options->data_folder));
   for (int i = 0; i < VS_WORKER_COUNT; i++)

@@ -5,7 +5,13 @@
 #include "server/worker.h"
 
 /* A slow report holds up no counters, and neither holds up ingest. */
-typedef enum { VS_WORKER_WRITE, VS_WORKER_LOOK_UP, VS_WORKER_REPLAY, VS_WORKER_UPKEEP, VS_WORKER_COUNT } vs_worker_role;
+typedef enum {
+  VS_WORKER_WRITE,
+  VS_WORKER_LOOK_UP,
+  VS_WORKER_REPLAY,
+  VS_WORKER_UPKEEP,
+  VS_WORKER_COUNT
+} vs_worker_role;
 
 typedef struct {
   uv_loop_t loop;

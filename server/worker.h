@@ -1,4 +1,5 @@
-/* A thread with its own connection to the store, which keeps disk, SQL and rendering off the loop. */
+/* A thread with its own connection to the store, which keeps disk, SQL and rendering off the loop.
+ */
 #ifndef VS_SERVER_WORKER_H
 #define VS_SERVER_WORKER_H
 

@@ -2,7 +2,8 @@
  *
  * The job keeps no file descriptor for it, so a job that closes or reuses descriptors cannot break
  * it or be written into. Each side sleeps on a futex. The uploader learns of the job's end from a
- * robust mutex, which the kernel releases on exit, kill and exec alike, whatever becomes of the pid. */
+ * robust mutex, which the kernel releases on exit, kill and exec alike, whatever becomes of the
+ * pid. */
 #ifndef VS_CLIENT_CHANNEL_CHANNEL_H
 #define VS_CLIENT_CHANNEL_CHANNEL_H
 

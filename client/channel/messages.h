@@ -36,7 +36,8 @@ typedef enum {
   VS_MESSAGE_COMMAND,
 } vs_message_kind;
 
-/* Only the used part of `texts` is sent: the file name and the function's name, each ended by NUL. */
+/* Only the used part of `texts` is sent: the file name and the function's name, each ended by NUL.
+ */
 typedef struct {
   uint32_t id;
   uint32_t line;

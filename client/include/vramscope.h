@@ -133,7 +133,8 @@ typedef struct {
   vs_enabled enabled;
   vs_context context;
   vs_stacks stacks;
-  uint32_t max_entries; /* The newest events to keep for each GPU: 1,000 to 10,000,000, or 0: all. */
+  uint32_t
+      max_entries; /* The newest events to keep for each GPU: 1,000 to 10,000,000, or 0: all. */
   uint64_t duration_ms; /* Stop after this long. 0 is never. */
   bool keep_cache;
   bool keep_peak;

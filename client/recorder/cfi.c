@@ -1,5 +1,6 @@
-/* The formats are those of DWARF's "Call Frame Information" and the Linux Standard Base's "Exception
- * Frames". The data is what the loader mapped for C++ exceptions, and is trusted as they trust it. */
+/* The formats are those of DWARF's "Call Frame Information" and the Linux Standard Base's
+ * "Exception Frames". The data is what the loader mapped for C++ exceptions, and is trusted as they
+ * trust it. */
 #include "client/recorder/cfi.h"
 
 #include <dwarf.h>
@@ -291,5 +292,6 @@ vs_cfi_rule vs_cfi_find(const void *header, uintptr_t address) {
   machine state = {.common = &common, .location = start, .current = {unknown, true}};
   if (!run(&state, common.program, address)) return unknown;
   state.initial = state.current;
-  return run(&state, in, address) && !state.current.no_return_address ? state.current.rule : unknown;
+  return run(&state, in, address) && !state.current.no_return_address ? state.current.rule
+                                                                      : unknown;
 }

@@ -9,6 +9,9 @@
 /* The uploader polls, and is also woken each time that this many slots have been written. */
 enum { WAKE_SLOTS = VS_EVENT_RING_BYTES / sizeof(vs_slot) / 32 };
 
+/* A few microseconds, which is many events. */
+enum { SPINS = 10000 };
+
 /* After one drop a GPU drops everything until a cut, so a history has gaps but no stray holes. */
 typedef enum { IDLE, RECORDING, DROPPING } gpu_mode;
 
@@ -17,7 +20,7 @@ typedef enum { IDLE, RECORDING, DROPPING } gpu_mode;
 static atomic_bool is_open;
 
 static struct {
-  pthread_mutex_t lock; /* Covers the rest. */
+  atomic_bool is_locked; /* Covers the rest. */
   vs_channel *channel;
   const vs_source *source;
   vs_ring ring;
@@ -29,14 +32,19 @@ static struct {
   vs_message_cut cut;
   uint64_t cut_gpus;
   uint8_t modes[VS_MAX_GPUS];
-} recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} recorder;
 
+/* A mutex would cost a second atomic operation for each event. The allocator's own lock already
+ * keeps one GPU's threads apart, so waits are rare, and a waiter soon sleeps in case the holder
+ * needs its CPU. */
 static void lock(void) {
-  pthread_mutex_lock(&recorder.lock);
+  for (int tries = 0; atomic_exchange_explicit(&recorder.is_locked, true, memory_order_acquire);)
+    while (atomic_load_explicit(&recorder.is_locked, memory_order_relaxed))
+      if (++tries > SPINS) nanosleep(&(struct timespec){.tv_nsec = 1000}, NULL);
 }
 
 static void unlock(void) {
-  pthread_mutex_unlock(&recorder.lock);
+  atomic_store_explicit(&recorder.is_locked, false, memory_order_release);
 }
 
 void vs_recorder_connect(vs_channel *channel, const vs_source *source) {
@@ -68,7 +76,8 @@ static bool append(const vs_source_event *event) {
       !vs_stacks_current(ring, recorder.source->interpreter, recorder.native_frames, &slot.stack))
     return false;
   if (memcmp(&event->lane, &recorder.lane, sizeof recorder.lane) != 0) {
-    if (!vs_ring_push(ring, VS_MESSAGE_LANE, &event->lane, sizeof event->lane, VS_RING_RESERVE_BYTES))
+    if (!vs_ring_push(ring, VS_MESSAGE_LANE, &event->lane, sizeof event->lane,
+                      VS_RING_RESERVE_BYTES))
       return false;
     recorder.lane = event->lane;
   }
@@ -157,7 +166,8 @@ uint64_t vs_recorder_finish_cuts(void) {
   return gpus;
 }
 
-bool vs_recorder_send(vs_message_kind kind, const void *payload, size_t size_bytes, bool essential) {
+bool vs_recorder_send(vs_message_kind kind, const void *payload, size_t size_bytes,
+                      bool essential) {
   lock();
   bool sent = vs_ring_push(&recorder.ring, (int)kind, payload, size_bytes,
                            essential ? 0 : VS_RING_RESERVE_BYTES);

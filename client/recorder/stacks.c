@@ -98,7 +98,8 @@ static int native_site(vs_ring *ring, uintptr_t address) {
   uint64_t key = vs_hash_word(vs_hash_word(NATIVE, (uint64_t)id), file_address);
   if (!(site = (int)vs_map_get(&sites, key))) {
     message.native_site = (vs_message_native_site){.module = (uint32_t)id, .address = file_address};
-    site = define(ring, &sites, VS_MAX_SITES, key, VS_MESSAGE_NATIVE_SITE, sizeof message.native_site);
+    site =
+        define(ring, &sites, VS_MAX_SITES, key, VS_MESSAGE_NATIVE_SITE, sizeof message.native_site);
   }
   remember(&frame_cache, frame_key, site);
   return site;
@@ -141,9 +142,8 @@ static int intern(vs_ring *ring, const vs_interpreter *interpreter, size_t nativ
   scripts -= scripts > VS_MAX_STACK_DEPTH;
   natives -= natives > VS_MAX_STACK_DEPTH;
   while (stack >= 0 && (scripts > 0 || natives > own)) {
-    bool script_is_outer =
-        scripts > 0 &&
-        (natives <= own || script_frames[scripts - 1].anchor >= native_frames[natives - 1].top);
+    bool script_is_outer = scripts > 0 && (natives <= own || script_frames[scripts - 1].anchor >=
+                                                                 native_frames[natives - 1].top);
     stack = node(ring, stack,
                  script_is_outer ? script_site(ring, interpreter, &script_frames[--scripts])
                                  : native_site(ring, native_frames[--natives].address));

@@ -5,8 +5,8 @@
 
 #include "client/channel/messages.h"
 
-/* The interpreter may be NULL. Native frames need vs_unwind_prepare(). Returns false if the ring has
- * no room for the definitions. */
+/* The interpreter may be NULL. Native frames need vs_unwind_prepare(). Returns false if the ring
+ * has no room for the definitions. */
 bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native,
                        uint32_t *stack);
 

@@ -1,6 +1,6 @@
-/* glibc's backtrace() interprets .eh_frame anew for each frame of each call, and libunwind takes the
- * loader's lock. Here each address's rule is found once, through the lock-free _dl_find_object, and
- * then a step is one table lookup. */
+/* glibc's backtrace() interprets .eh_frame anew for each frame of each call, and libunwind takes
+ * the loader's lock. Here each address's rule is found once, through the lock-free _dl_find_object,
+ * and then a step is one table lookup. */
 #include "client/recorder/unwind.h"
 
 #include <dlfcn.h>

@@ -27,7 +27,8 @@ static void *empty(void *argument) {
 }
 
 static void wait_locked(int64_t deadline_ms) {
-  while (emptier.running && vs_cond_wait_until(&emptier.ended, &emptier.lock, deadline_ms)) continue;
+  while (emptier.running && vs_cond_wait_until(&emptier.ended, &emptier.lock, deadline_ms))
+    continue;
 }
 
 static int empty_locked(const vs_source *source) {

@@ -22,7 +22,8 @@ int vs_capture_wait_for_room(vs_session *session) {
 }
 
 static int push(vs_session *session, vs_message_kind kind, const void *payload, size_t size_bytes) {
-  for (int64_t deadline_ms = 0; !vs_ring_push(&session->layouts, (int)kind, payload, size_bytes, 0);) {
+  for (int64_t deadline_ms = 0;
+       !vs_ring_push(&session->layouts, (int)kind, payload, size_bytes, 0);) {
     if (!deadline_ms) deadline_ms = vs_now_ms() + VS_CAPTURE_TIMEOUT_MS;
     VS_TRY(wait_for_uploader(session, deadline_ms));
   }

@@ -62,8 +62,8 @@ int vs_command_start_at_attach(vs_session *session, uint64_t recording_id,
   int native_frames = choose_frames(session, options, &answer);
   VS_TRY(native_frames);
   if (*answer.text) vs_log("%s", answer.text);
-  /* A real snapshot would leave an entry in PyTorch's own trace, so an allocator that was never used
-   * is not asked. If a thread got in before the cut, a real one follows. */
+  /* A real snapshot would leave an entry in PyTorch's own trace, so an allocator that was never
+   * used is not asked. If a thread got in before the cut, a real one follows. */
   bool empty = !vs_counters_any_use(session);
   VS_TRY(open_recording(session, recording_id, options, native_frames, empty));
   if (!empty || !vs_counters_any_use(session)) return VS_OK;
@@ -89,7 +89,8 @@ static int snapshot(vs_session *session, bool records_after, vs_message_answer *
   VS_TRY(require_events(session));
   VS_TRY(vs_capture_wait_for_room(session));
   vs_message_snapshot taken = {vs_random(), session->recording_id};
-  VS_TRY(vs_capture_layout(session, (vs_capture){taken.snapshot_id, .records_after = records_after}));
+  VS_TRY(
+      vs_capture_layout(session, (vs_capture){taken.snapshot_id, .records_after = records_after}));
   vs_recorder_send(VS_MESSAGE_SNAPSHOT, &taken, sizeof taken, true);
   answer->snapshot_id = taken.snapshot_id;
   answer->recording_id = taken.recording_id;
@@ -102,7 +103,8 @@ static int stop(vs_session *session, vs_message_answer *answer) {
   if (session->source->kind == VS_SOURCE_COUNTERS) return VS_OK;
   int status = snapshot(session, false, answer);
   close_recording(session);
-  return status < 0 ? vs_fail(status, "stopped, with no final snapshot: %s", vs_last_error()) : VS_OK;
+  return status < 0 ? vs_fail(status, "stopped, with no final snapshot: %s", vs_last_error())
+                    : VS_OK;
 }
 
 static int dispatch(vs_session *session, const vs_message_command *command,

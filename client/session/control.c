@@ -54,7 +54,8 @@ static void stop(vs_session *session) {
 }
 
 static void send_baseline(vs_session *session) {
-  if (!vs_recorder_has_room() || vs_capture_layout(session, (vs_capture){.records_after = true}) < 0)
+  if (!vs_recorder_has_room() ||
+      vs_capture_layout(session, (vs_capture){.records_after = true}) < 0)
     vs_recorder_demand_baseline();
 }
 

@@ -35,10 +35,12 @@ typedef struct {
 /* ---- commands.c. The caller holds the lock, and the session has a channel. ---- */
 
 /* Fills the answer, sends fresh counters and returns the status. */
-int vs_command_run(vs_session *session, const vs_message_command *command, vs_message_answer *answer);
+int vs_command_run(vs_session *session, const vs_message_command *command,
+                   vs_message_answer *answer);
 
 /* The first recording, as the source attaches. It leaves the cache and the peak alone. */
-int vs_command_start_at_attach(vs_session *session, uint64_t recording_id, const vs_options *options);
+int vs_command_start_at_attach(vs_session *session, uint64_t recording_id,
+                               const vs_options *options);
 
 /* Has the uploader send all so far. */
 void vs_command_send_now(vs_session *session);

@@ -1,8 +1,9 @@
 /* Starting our threads and the uploader, unseen by the job.
  *
- * The uploader must not be the job's child: the job would get a SIGCHLD for it, and its wait() calls
- * would find it. Nor may the job be forked, which copies its page tables and runs its fork handlers.
- * So a go-between, which shares the job's memory and has no exit signal, spawns it and exits. */
+ * The uploader must not be the job's child: the job would get a SIGCHLD for it, and its wait()
+ * calls would find it. Nor may the job be forked, which copies its page tables and runs its fork
+ * handlers. So a go-between, which shares the job's memory and has no exit signal, spawns it and
+ * exits. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -114,5 +115,6 @@ int vs_spawn_uploader(int channel_descriptor) {
   posix_spawnattr_destroy(&plan.attributes);
   posix_spawn_file_actions_destroy(&plan.files);
   free(plan.environment);
-  return error ? vs_fail(VS_ERR_UNAVAILABLE, "cannot start %s: %s", plan.path, strerror(error)) : VS_OK;
+  return error ? vs_fail(VS_ERR_UNAVAILABLE, "cannot start %s: %s", plan.path, strerror(error))
+               : VS_OK;
 }

@@ -120,7 +120,8 @@ static vs_pb_layout *read_layout(drain *self, const vs_message_cut *cut, vs_aren
   for (int kind; (kind = next_layout_message(self, cut->capture, &message)) >= 0;) {
     if (kind == VS_MESSAGE_LAYOUT_BEGIN) {
       const vs_message_layout_begin *begin = &message.layout_begin;
-      layout = begin->capture == cut->capture && begin->gpu == cut->gpu ? VS_PB_NEW(arena, layout) : NULL;
+      layout = begin->capture == cut->capture && begin->gpu == cut->gpu ? VS_PB_NEW(arena, layout)
+                                                                        : NULL;
       if (layout) layout->policy = vs_pb_policy_of(arena, &begin->policy);
     } else if (layout && kind == VS_MESSAGE_SEGMENT) {
       segment = vs_segments_add(arena, layout, &message.segment);
@@ -221,7 +222,8 @@ static void on_message(drain *self, vs_message_kind kind, vs_message *message) {
     self->counted_gpus |= (uint64_t)1 << message->counters.gpu % VS_MAX_GPUS;
     break;
   case VS_MESSAGE_ANSWER:
-    VS_PB_ADD(&draft->arena, draft->batch, replies, vs_status_reply(&draft->arena, &message->answer));
+    VS_PB_ADD(&draft->arena, draft->batch, replies,
+              vs_status_reply(&draft->arena, &message->answer));
     send_now(self);
     break;
   case VS_MESSAGE_SEND:
@@ -244,7 +246,8 @@ static bool read_slot(drain *self, const vs_slot *slot) {
     if (kind >= 0) on_message(self, (vs_message_kind)kind, &message);
     return kind >= 0;
   }
-  if (slot->kind < VS_ACTION_ALLOC || slot->kind > VS_ACTION_OOM || slot->gpu >= VS_MAX_GPUS) return false;
+  if (slot->kind < VS_ACTION_ALLOC || slot->kind > VS_ACTION_OOM || slot->gpu >= VS_MAX_GPUS)
+    return false;
   vs_event event = {slot->kind,    slot->stack,      time_of(self, slot->ticks),
                     slot->address, slot->size_bytes, self->lane};
   vs_tracks_add(&self->tracks, self->draft, slot->gpu, &event);

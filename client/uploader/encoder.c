@@ -19,7 +19,8 @@ static struct {
 
 static atomic_bool must_repeat_symbols;
 
-/* Every Symbols that was sent, compressed. The job's tables bound it. The encoder's thread owns it. */
+/* Every Symbols that was sent, compressed. The job's tables bound it. The encoder's thread owns it.
+ */
 static struct {
   vs_arena arena;
   ProtobufCBinaryData *frames;

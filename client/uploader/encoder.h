@@ -1,5 +1,5 @@
-/* The uploader's second stage. Looking up a native frame can take seconds, so it has its own thread,
- * and the ring goes on being drained meanwhile. */
+/* The uploader's second stage. Looking up a native frame can take seconds, so it has its own
+ * thread, and the ring goes on being drained meanwhile. */
 #ifndef VS_CLIENT_UPLOADER_ENCODER_H
 #define VS_CLIENT_UPLOADER_ENCODER_H
 

@@ -47,17 +47,19 @@ static const char *job_name(vs_arena *arena, const vs_channel *channel) {
 }
 
 static uint32_t rank(void) {
-  static const char *const variables[] = {"VRAMSCOPE_RANK", "RANK",         "OMPI_COMM_WORLD_RANK",
-                                          "PMIX_RANK",      "PMI_RANK",     "SLURM_PROCID",
+  static const char *const variables[] = {"VRAMSCOPE_RANK",      "RANK",     "OMPI_COMM_WORLD_RANK",
+                                          "PMIX_RANK",           "PMI_RANK", "SLURM_PROCID",
                                           "JOB_COMPLETION_INDEX"};
   uint64_t number;
   for (size_t i = 0; i < VS_COUNT(variables); i++)
-    if (vs_env(variables[i]) && vs_parse_number("", vs_env(variables[i]), UINT32_MAX, &number) == VS_OK)
+    if (vs_env(variables[i]) &&
+        vs_parse_number("", vs_env(variables[i]), UINT32_MAX, &number) == VS_OK)
       return (uint32_t)number;
   return 0;
 }
 
-/* What the launcher knows of comes before what `vramscope run` made up, which is one node's alone. */
+/* What the launcher knows of comes before what `vramscope run` made up, which is one node's alone.
+ */
 const char *vs_identity_run(vs_arena *arena) {
   if (vs_env("VRAMSCOPE_RUN")) return vs_env("VRAMSCOPE_RUN");
   const char *tasks = vs_env("SLURM_NTASKS");

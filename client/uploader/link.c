@@ -43,7 +43,8 @@ static void acknowledge(uplink *self, uint64_t sequence) {
 
 /* A command that is not passed on gets no answer, and the aggregator reports that. */
 static void pass_on(uplink *self, const vs_pb_command *from) {
-  vs_message_command command = {from->command_id, vs_now_ms() + from->timeout_ms, (vs_verb)from->verb};
+  vs_message_command command = {from->command_id, vs_now_ms() + from->timeout_ms,
+                                (vs_verb)from->verb};
   /* The job refuses a verb of 0, as it should options that it does not know. */
   if (vs_pb_options_read(from->options, &command.options) < 0) command.verb = 0;
   command.options.keep_cache = from->keep_cache;
@@ -55,15 +56,18 @@ static void pass_on(uplink *self, const vs_pb_command *from) {
 
 static bool receive(uplink *self) {
   vs_arena arena = {0};
-  const vs_pb_downstream *message = vs_rpc_stream_receive(self->stream, &arena, VS_PB_TYPE(downstream));
+  const vs_pb_downstream *message =
+      vs_rpc_stream_receive(self->stream, &arena, VS_PB_TYPE(downstream));
   if (message && message->message_case == VS_PB_CASE(DOWNSTREAM, ACKNOWLEDGEMENT))
     acknowledge(self, message->acknowledgement->sequence);
-  if (message && message->message_case == VS_PB_CASE(DOWNSTREAM, COMMAND)) pass_on(self, message->command);
+  if (message && message->message_case == VS_PB_CASE(DOWNSTREAM, COMMAND))
+    pass_on(self, message->command);
   vs_arena_free(&arena);
   return message;
 }
 
-/* The first message down is the acknowledgement that clears the outbox of what is stored already. */
+/* The first message down is the acknowledgement that clears the outbox of what is stored already.
+ */
 static void converse(uplink *self, vs_bytes hello) {
   if (!vs_rpc_stream_send(self->stream, hello) || !receive(self)) return;
   vs_outbox_connect();
@@ -87,7 +91,8 @@ void vs_link_run(vs_channel *channel) {
   message->hello = vs_identity_of(&arena, channel);
   vs_bytes hello = vs_pb_pack(&arena, message);
   uplink self = {channel, VS_CHANNEL_RING(channel, command)};
-  for (int64_t pause_ms = VS_RECONNECT_MIN_MS;; pause_ms = VS_MIN(2 * pause_ms, VS_RECONNECT_MAX_MS)) {
+  for (int64_t pause_ms = VS_RECONNECT_MIN_MS;;
+       pause_ms = VS_MIN(2 * pause_ms, VS_RECONNECT_MAX_MS)) {
     uint64_t before = self.acknowledged;
     self.stream = vs_rpc_stream_open(client, VS_RPC_INGEST(Connect), 0, true);
     converse(&self, hello);

@@ -2,8 +2,8 @@
  *
  *   rings -> drain -> encoder -> outbox -> link -> aggregator
  *
- * Each stage waits when the next is full. So a slow or absent aggregator fills the ring at last, and
- * the job drops and counts events. The exit status says whether everything was delivered. */
+ * Each stage waits when the next is full. So a slow or absent aggregator fills the ring at last,
+ * and the job drops and counts events. The exit status says whether everything was delivered. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdlib.h>

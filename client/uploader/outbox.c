@@ -23,7 +23,8 @@ static struct {
   bool has_last;
   bool connected;
   int64_t disconnected_ms;
-} outbox = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, TAILQ_HEAD_INITIALIZER(outbox.parcels)};
+} outbox = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+            TAILQ_HEAD_INITIALIZER(outbox.parcels)};
 
 static void lock(void) {
   pthread_mutex_lock(&outbox.lock);
@@ -97,7 +98,8 @@ vs_bytes vs_outbox_next(vs_arena *arena, uint64_t *sequence) {
 uint64_t vs_outbox_acknowledge(uint64_t sequence) {
   uint64_t flush = 0;
   lock();
-  for (parcel *at = TAILQ_FIRST(&outbox.parcels), *next; at && at->sequence <= sequence; at = next) {
+  for (parcel *at = TAILQ_FIRST(&outbox.parcels), *next; at && at->sequence <= sequence;
+       at = next) {
     next = TAILQ_NEXT(at, link);
     vs_raise_to(&flush, at->flush);
     discard(at);

@@ -1,4 +1,5 @@
-/* The batches that the aggregator has not yet stored, up to VS_OUTBOX_BYTES. Any thread may call. */
+/* The batches that the aggregator has not yet stored, up to VS_OUTBOX_BYTES. Any thread may call.
+ */
 #ifndef VS_CLIENT_UPLOADER_OUTBOX_H
 #define VS_CLIENT_UPLOADER_OUTBOX_H
 

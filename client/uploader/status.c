@@ -22,7 +22,8 @@ vs_pb_counters *vs_status_counters(vs_arena *arena, const vs_message_counters *m
   return counters;
 }
 
-vs_pb_snapshot *vs_status_snapshot(vs_arena *arena, const vs_message_snapshot *message, int64_t time_us) {
+vs_pb_snapshot *vs_status_snapshot(vs_arena *arena, const vs_message_snapshot *message,
+                                   int64_t time_us) {
   vs_pb_snapshot *snapshot = VS_PB_NEW(arena, snapshot);
   snapshot->snapshot_id = vs_arena_text(arena, vs_id_of(message->snapshot_id).text);
   snapshot->recording_id = vs_arena_text(arena, vs_id_of(message->recording_id).text);

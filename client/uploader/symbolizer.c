@@ -37,7 +37,8 @@ static void index_functions(module *indexed) {
   for (int i = 0; i < count; i++) {
     GElf_Sym symbol;
     GElf_Addr address;
-    const char *name = dwfl_module_getsym_info(indexed->file, i, &symbol, &address, NULL, NULL, NULL);
+    const char *name =
+        dwfl_module_getsym_info(indexed->file, i, &symbol, &address, NULL, NULL, NULL);
     if (name && GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size)
       indexed->functions[indexed->function_count++] = (function){address, symbol.st_size, name};
   }
@@ -71,8 +72,10 @@ static char *clean_text(vs_arena *arena, const char *text) {
   return vs_arena_text(arena, copy);
 }
 
-static void add_frame(vs_arena *arena, vs_pb_site *site, const char *name, const char *file, int line) {
-  char *demangled = name && vs_text_starts_with(name, "_Z") ? __cxa_demangle(name, NULL, NULL, NULL) : NULL;
+static void add_frame(vs_arena *arena, vs_pb_site *site, const char *name, const char *file,
+                      int line) {
+  char *demangled =
+      name && vs_text_starts_with(name, "_Z") ? __cxa_demangle(name, NULL, NULL, NULL) : NULL;
   vs_pb_frame *frame = VS_PB_NEW(arena, frame);
   frame->name = clean_text(arena, demangled ? demangled : name);
   frame->filename = clean_text(arena, file);

@@ -24,7 +24,8 @@ void vs_tracks_close(vs_tracks *tracks, vs_draft *draft, int64_t time_us) {
   tracks->recording_id = 0;
 }
 
-void vs_tracks_open(vs_tracks *tracks, vs_draft *draft, const vs_message_opened *opened, int64_t time_us) {
+void vs_tracks_open(vs_tracks *tracks, vs_draft *draft, const vs_message_opened *opened,
+                    int64_t time_us) {
   vs_tracks_close(tracks, draft, time_us);
   tracks->recording_id = opened->recording_id;
   tracks->options = opened->options;
@@ -96,7 +97,8 @@ void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_ev
   else
     write_event(tracks, track, event);
   if (event->action == VS_ACTION_ALLOC)
-    vs_need_memory(vs_map_put(&track->live_stacks, event->address, (uintptr_t)event->stack + 1) == VS_OK);
+    vs_need_memory(vs_map_put(&track->live_stacks, event->address, (uintptr_t)event->stack + 1) ==
+                   VS_OK);
   else if (event->action == VS_ACTION_FREE_COMPLETED)
     vs_map_remove(&track->live_stacks, event->address);
 }
@@ -139,14 +141,16 @@ static void join(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, vs_pb_layout 
   }
 }
 
-void vs_tracks_cut(vs_tracks *tracks, vs_draft *draft, const vs_message_cut *cut, vs_pb_layout *layout) {
+void vs_tracks_cut(vs_tracks *tracks, vs_draft *draft, const vs_message_cut *cut,
+                   vs_pb_layout *layout) {
   vs_open_track *track = &tracks->gpus[cut->gpu];
   vs_pb_chunk *chunk = new_chunk(draft, layout, cut->snapshot_id);
   chunk->dropped_events = cut->dropped_events - track->total_dropped;
   track->total_dropped = cut->dropped_events;
   if (chunk->dropped_events) release_snapshot(tracks, track);
   bool has_news = chunk->dropped_events || (layout && layout->n_segments);
-  if (track->recording_id && track->baseline_is_due && has_news) pay_baseline(tracks, draft, cut->gpu);
+  if (track->recording_id && track->baseline_is_due && has_news)
+    pay_baseline(tracks, draft, cut->gpu);
   if (track->recording_id && !track->baseline_is_due)
     seal_track(tracks, draft, cut->gpu, chunk);
   else if (!track->recording_id && cut->snapshot_id && has_news)

@@ -36,13 +36,15 @@ typedef struct {
   vs_open_track gpus[VS_MAX_GPUS];
 } vs_tracks;
 
-void vs_tracks_open(vs_tracks *tracks, vs_draft *draft, const vs_message_opened *opened, int64_t time_us);
+void vs_tracks_open(vs_tracks *tracks, vs_draft *draft, const vs_message_opened *opened,
+                    int64_t time_us);
 void vs_tracks_close(vs_tracks *tracks, vs_draft *draft, int64_t time_us);
 void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_event *event);
 void vs_tracks_mark(vs_tracks *tracks, const vs_message_mark *mark, int64_t time_us);
 
 /* The layout is NULL if there is none. */
-void vs_tracks_cut(vs_tracks *tracks, vs_draft *draft, const vs_message_cut *cut, vs_pb_layout *layout);
+void vs_tracks_cut(vs_tracks *tracks, vs_draft *draft, const vs_message_cut *cut,
+                   vs_pb_layout *layout);
 
 /* The stack of a live block in a layout that is about to be cut. */
 uint32_t vs_tracks_stack_at(const vs_tracks *tracks, const vs_message_cut *cut, uint64_t address);

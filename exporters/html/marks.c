@@ -86,7 +86,8 @@ void vs_marks_add(vs_marks *self, const vs_pb_mark *mark, uint64_t moment) {
     self->open[self->open_count++] = added;
   }
   if (mark->kind != VS_PB_MARK(END)) return;
-  if (vs_text_starts_with(mark->name, OPTIMIZER_STEP)) add_step(&self->optimizer_steps, added.begin, self->limit);
+  if (vs_text_starts_with(mark->name, OPTIMIZER_STEP))
+    add_step(&self->optimizer_steps, added.begin, self->limit);
   size_t count = self->open_count;
   while (count > 0 && strcmp(self->open[count - 1].name, added.name) != 0) count--;
   if (count > 0) close_range(self, count - 1, added.begin);
@@ -101,7 +102,8 @@ json_t *vs_marks_finish(vs_marks *self, int64_t began_us, uint64_t last_moment, 
   const steps *chosen = self->own_steps.count ? &self->own_steps : &self->optimizer_steps;
   json_t *step_list = json_array();
   for (size_t i = 0; i < chosen->count; i++)
-    json_array_append_new(step_list, VS_JSON_NUMBERS((int64_t)chosen->items[i].moment, since(chosen->items[i].time_us, began_us)));
+    json_array_append_new(step_list, VS_JSON_NUMBERS((int64_t)chosen->items[i].moment,
+                                                     since(chosen->items[i].time_us, began_us)));
   json_t *range_list = json_array();
   for (size_t i = 0; i < self->range_count; i++) {
     const range *at = &self->ranges[i];
@@ -110,8 +112,9 @@ json_t *vs_marks_finish(vs_marks *self, int64_t began_us, uint64_t last_moment, 
     json_array_append_new(entry, json_string(at->name));
     json_array_append_new(range_list, entry);
   }
-  json_t *all = json_pack("{sosIsosI}", "steps", step_list, "stride", (json_int_t)chosen->stride, "ranges", range_list,
-                          "ranges_left_out", (json_int_t)(self->ranges_seen - self->range_count));
+  json_t *all =
+      json_pack("{sosIsosI}", "steps", step_list, "stride", (json_int_t)chosen->stride, "ranges",
+                range_list, "ranges_left_out", (json_int_t)(self->ranges_seen - self->range_count));
   free(self->own_steps.items);
   free(self->optimizer_steps.items);
   free(self->ranges);

@@ -11,7 +11,8 @@ typedef struct vs_marks vs_marks;
 vs_marks *vs_marks_new(size_t limit);
 void vs_marks_add(vs_marks *marks, const vs_pb_mark *mark, uint64_t moment);
 
-/* Ranges that are still open end at the last moment. Times become relative to `began_us`. Frees it. */
+/* Ranges that are still open end at the last moment. Times become relative to `began_us`. Frees it.
+ */
 json_t *vs_marks_finish(vs_marks *marks, int64_t began_us, uint64_t last_moment, int64_t last_us);
 
 #endif

@@ -1,8 +1,8 @@
-/* Format: the number of series, and each one's stack; the last series is all the other stacks, and has
- * none. Then the number of buckets, and for each: its first moment and that one's time, both as steps
- * from the bucket before; its highest moment and that one's time, as steps from the first; the highest
- * reserved bytes, signed, as a step from the bucket before; and the number of changes since the bucket
- * before, each a series, and signed steps in its bytes and its blocks. */
+/* Format: the number of series, and each one's stack; the last series is all the other stacks, and
+ * has none. Then the number of buckets, and for each: its first moment and that one's time, both as
+ * steps from the bucket before; its highest moment and that one's time, as steps from the first;
+ * the highest reserved bytes, signed, as a step from the bucket before; and the number of changes
+ * since the bucket before, each a series, and signed steps in its bytes and its blocks. */
 #include "exporters/html/overview.h"
 
 #include <stdlib.h>
@@ -69,7 +69,8 @@ void vs_overview_change(vs_overview *self, const vs_model_block *block, bool bor
   uintptr_t number = vs_map_get(&self->series_numbers, block->stack);
   if (!number) {
     PUSH(self->series, (series){block->stack});
-    vs_need_memory(vs_map_put(&self->series_numbers, block->stack, number = self->series.count) == VS_OK);
+    vs_need_memory(vs_map_put(&self->series_numbers, block->stack, number = self->series.count) ==
+                   VS_OK);
   }
   uint64_t bytes = born ? block->requested_bytes : -block->requested_bytes;
   PUSH(self->log, (change){(uint32_t)number - 1, born ? 1 : -1, (int64_t)bytes});
@@ -98,14 +99,16 @@ static void close_bucket(vs_overview *self) {
     changed->pending = (change){0};
     changed->is_pending = false;
   }
-  if (end) memmove(self->log.items, self->log.items + end, (self->log.count -= end) * sizeof(change));
+  if (end)
+    memmove(self->log.items, self->log.items + end, (self->log.count -= end) * sizeof(change));
   self->latest_log_end -= end;
   self->open.change_end = self->changes.count;
   PUSH(self->buckets, self->open);
   self->has_open = false;
 }
 
-/* A moment that lasts long has a bucket of its own, so that a pause is not drawn at a spike's height. */
+/* A moment that lasts long has a bucket of its own, so that a pause is not drawn at a spike's
+ * height. */
 static void place_latest(vs_overview *self, bool lasts_long) {
   const vs_moment *moment = &self->latest;
   bucket *open = &self->open;
@@ -123,7 +126,8 @@ static void place_latest(vs_overview *self, bool lasts_long) {
 }
 
 void vs_overview_add(vs_overview *self, const vs_moment *moment) {
-  if (self->has_latest) place_latest(self, moment->time_us - self->latest.time_us >= self->bucket_us);
+  if (self->has_latest)
+    place_latest(self, moment->time_us - self->latest.time_us >= self->bucket_us);
   self->latest = *moment;
   self->latest_log_end = self->log.count;
   self->has_latest = true;
@@ -151,12 +155,15 @@ static uint32_t pack_series(vs_overview *self, vs_packer *out) {
   return kept;
 }
 
-static void pack_changes(const vs_overview *self, size_t begin, size_t end, uint32_t others, vs_packer *out) {
+static void pack_changes(const vs_overview *self, size_t begin, size_t end, uint32_t others,
+                         vs_packer *out) {
   change sums[VS_OVERVIEW_STACKS + 1] = {0};
   for (size_t i = begin; i < end; i++)
-    add_change(&sums[self->series.items[self->changes.items[i].series].place], &self->changes.items[i]);
+    add_change(&sums[self->series.items[self->changes.items[i].series].place],
+               &self->changes.items[i]);
   size_t count = 0;
-  for (uint32_t place = 0; place <= others; place++) count += sums[place].bytes || sums[place].blocks;
+  for (uint32_t place = 0; place <= others; place++)
+    count += sums[place].bytes || sums[place].blocks;
   vs_pack(out, count);
   for (uint32_t place = 0; place <= others; place++) {
     if (!sums[place].bytes && !sums[place].blocks) continue;

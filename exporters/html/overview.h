@@ -1,5 +1,6 @@
-/* A whole timeline in a bounded size. Moments are put into buckets, and each bucket is represented by
- * its highest moment, so every peak is exact. What each stack holds is given at those moments. */
+/* A whole timeline in a bounded size. Moments are put into buckets, and each bucket is represented
+ * by its highest moment, so every peak is exact. What each stack holds is given at those moments.
+ */
 #ifndef VS_EXPORTERS_HTML_OVERVIEW_H
 #define VS_EXPORTERS_HTML_OVERVIEW_H
 

@@ -5,7 +5,7 @@
 #include <zlib.h>
 
 /* Higher levels take several times as long, for a few percent. */
-enum { DEFLATE_LEVEL = 2 };
+enum { DEFLATE_LEVEL = 1 };
 
 void vs_packer_take(vs_packer *to, vs_packer *from) {
   to->capacity = to->size + from->size;

@@ -1,4 +1,5 @@
-/* The viewer's binary data: unsigned LEB128 numbers, deflated, in base64. viewer/decode.js reads it. */
+/* The viewer's binary data: unsigned LEB128 numbers, deflated, in base64. viewer/decode.js reads
+ * it. */
 #ifndef VS_EXPORTERS_HTML_PACKER_H
 #define VS_EXPORTERS_HTML_PACKER_H
 
@@ -30,7 +31,8 @@ static inline void vs_pack_signed(vs_packer *packer, int64_t number) {
 #define VS_PACK(packer, ...)                                                                       \
   do {                                                                                             \
     const uint64_t pack_numbers[] = {__VA_ARGS__};                                                 \
-    for (size_t pack_i = 0; pack_i < VS_COUNT(pack_numbers); pack_i++) vs_pack(packer, pack_numbers[pack_i]); \
+    for (size_t pack_i = 0; pack_i < VS_COUNT(pack_numbers); pack_i++)                             \
+      vs_pack(packer, pack_numbers[pack_i]);                                                       \
   } while (0)
 
 /* Moves the bytes of `from` to the end of `to`. */

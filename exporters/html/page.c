@@ -13,12 +13,14 @@ VS_EMBED(vs_common_format, "exporters/html/common/format.js");
 
 vs_page vs_page_begin(FILE *out, const char *style, const char *body, bool may_fetch) {
   vs_page page = {out, vs_id_of(vs_random())};
-  fprintf(out,
-          "<!doctype html>\n<html lang=\"en\">\n<head>\n%s<meta http-equiv=\"Content-Security-Policy\" "
-          "content=\"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
-          "script-src 'nonce-%s'; style-src 'nonce-%s'%s\">\n<style nonce=\"%s\">\n%s%s</style>\n</head>\n<body>\n%s",
-          vs_common_head, page.nonce.text, page.nonce.text, may_fetch ? "; connect-src 'self'" : "",
-          page.nonce.text, vs_common_style, style, body);
+  fprintf(
+      out,
+      "<!doctype html>\n<html lang=\"en\">\n<head>\n%s<meta http-equiv=\"Content-Security-Policy\" "
+      "content=\"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+      "script-src 'nonce-%s'; style-src 'nonce-%s'%s\">\n<style "
+      "nonce=\"%s\">\n%s%s</style>\n</head>\n<body>\n%s",
+      vs_common_head, page.nonce.text, page.nonce.text, may_fetch ? "; connect-src 'self'" : "",
+      page.nonce.text, vs_common_style, style, body);
   return page;
 }
 

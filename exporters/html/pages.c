@@ -1,22 +1,22 @@
 /* Format of a page:
  *
  *   the id of the next block to be born
- *   segments: a count, and each one's address, size, stream, stack, flags (1 small, 2 expandable) and
- *     the two numbers of its pool
- *   live blocks: a count, and each one's id, address, requested size, size, stack, stream, 1 if its
- *     free is pending, and the moment + 1 and time of its birth, or zeros if that came before
- *   the dictionary: a count, and each entry's kind * 2 + 1 if it begins a step, address, size,
- *     requested size, stack and stream. A new segment has its flags for a requested size.
- *   operations: a count, and for each an entry's index + 1, or 0 for the entry that followed the one
- *     before when that was last used. A training step repeats the one before, so most are 0.
+ *   segments: a count, and each one's address, size, stream, stack, flags (1 small, 2 expandable)
+ * and the two numbers of its pool live blocks: a count, and each one's id, address, requested size,
+ * size, stack, stream, 1 if its free is pending, and the moment + 1 and time of its birth, or zeros
+ * if that came before the dictionary: a count, and each entry's kind * 2 + 1 if it begins a step,
+ * address, size, requested size, stack and stream. A new segment has its flags for a requested
+ * size. operations: a count, and for each an entry's index + 1, or 0 for the entry that followed
+ * the one before when that was last used. A training step repeats the one before, so most are 0.
  *   times: for each step, microseconds since the one before
- *   fates: a count, and for each block that outlives the page and dies later, its id, and the moment,
- *     time and stack of its death */
+ *   fates: a count, and for each block that outlives the page and dies later, its id, and the
+ * moment, time and stack of its death */
 #include "exporters/html/pages.h"
 
 #include <stdlib.h>
 
 #include "allocator/policy.h"
+#include "base/background.h"
 
 typedef enum { NOTHING, BORN, PENDING, DIED, SEGMENT_ADDED, SEGMENT_REMOVED } operation;
 
@@ -41,6 +41,7 @@ typedef struct {
   life **survivors;
   size_t survivor_count;
   size_t survivor_capacity;
+  json_t *deflated;
 } page;
 
 struct vs_pages {
@@ -60,8 +61,11 @@ struct vs_pages {
   uint64_t time_us;
   bool step_has_begun;
   vs_map entry_numbers;
-  uint32_t *successors;
-  size_t successor_capacity;
+  struct {
+    uint64_t key;
+    uint32_t successor;
+  } * entries;
+  size_t entry_capacity;
   uint32_t previous_entry;
   uint64_t operation_count;
   vs_packer dictionary;
@@ -91,7 +95,8 @@ static life *begin_life(vs_pages *self, vs_model_block *block, const vs_moment *
 static void list_survivor(page *outlived, life *survivor) {
   if (!outlived->is_kept) return;
   survivor->is_listed = true;
-  outlived->survivors = vs_extend(outlived->survivors, &outlived->survivor_capacity, outlived->survivor_count, sizeof(life *));
+  outlived->survivors = vs_extend(outlived->survivors, &outlived->survivor_capacity,
+                                  outlived->survivor_count, sizeof(life *));
   outlived->survivors[outlived->survivor_count++] = survivor;
 }
 
@@ -108,7 +113,8 @@ static void drop_data(page *dropped) {
 static void close_page(vs_pages *self, vs_model *model) {
   page *closed = last_page(self);
   if (!closed->is_kept) return;
-  for (vs_model_segment *segment = NULL; model && (segment = vs_model_next_segment(model, segment));)
+  for (vs_model_segment *segment = NULL;
+       model && (segment = vs_model_next_segment(model, segment));)
     for (const vs_model_block *block = segment->first; block; block = block->next)
       if (block->state != VS_BLOCK_FREE) list_survivor(closed, (life *)block->tag);
   vs_pack(&closed->data, self->entry_numbers.count);
@@ -133,12 +139,14 @@ static uint64_t pack_state(vs_pages *self, vs_model *model, vs_packer *out) {
   uint64_t block_count = 0;
   for (vs_model_segment *at = NULL; (at = vs_model_next_segment(model, at)); segment_count++) {
     VS_PACK(&segments, at->address, at->size_bytes, at->lane.stream, at->stack,
-            (at->small ? SMALL : 0) | (at->expandable ? EXPANDABLE : 0), at->lane.pool[0], at->lane.pool[1]);
+            (at->small ? SMALL : 0) | (at->expandable ? EXPANDABLE : 0), at->lane.pool[0],
+            at->lane.pool[1]);
     for (vs_model_block *block = at->first; block; block = block->next) {
       if (block->state == VS_BLOCK_FREE) continue;
       const life *lived = self->count == 1 ? begin_life(self, block, NULL) : (life *)block->tag;
-      VS_PACK(&blocks, lived->id, block->address, block->requested_bytes, block->size_bytes, block->stack,
-              block->stream, block->state == VS_BLOCK_PENDING_FREE, lived->born, lived->born_us);
+      VS_PACK(&blocks, lived->id, block->address, block->requested_bytes, block->size_bytes,
+              block->stack, block->stream, block->state == VS_BLOCK_PENDING_FREE, lived->born,
+              lived->born_us);
       block_count++;
     }
   }
@@ -153,7 +161,8 @@ void vs_pages_begin(vs_pages *self, vs_model *model, const vs_moment *moment) {
   if (self->count) close_page(self, model);
   self->items = vs_extend(self->items, &self->capacity, self->count, sizeof(page));
   page *begun = &self->items[self->count];
-  *begun = (page){*moment, .is_kept = self->count >= self->first_kept && self->count < self->end_kept};
+  *begun =
+      (page){*moment, .is_kept = self->count >= self->first_kept && self->count < self->end_kept};
   self->count++;
   /* With many live blocks, pages are longer, or they would be mostly state. */
   uint64_t block_count = pack_state(self, model, &begun->data);
@@ -162,8 +171,8 @@ void vs_pages_begin(vs_pages *self, vs_model *model, const vs_moment *moment) {
   self->time_us = moment->time_us;
   self->operation_count = 0;
   self->previous_entry = 0;
-  self->successors = vs_extend(self->successors, &self->successor_capacity, 0, sizeof(uint32_t));
-  self->successors[0] = 0;
+  self->entries = vs_extend(self->entries, &self->entry_capacity, 0, sizeof *self->entries);
+  self->entries[0].successor = 0;
 }
 
 static void add_operation(vs_pages *self, operation kind, uint64_t address, uint64_t size_bytes,
@@ -171,19 +180,25 @@ static void add_operation(vs_pages *self, operation kind, uint64_t address, uint
   if (!last_page(self)->is_kept) return;
   uint64_t head = 2 * (uint64_t)kind + !self->step_has_begun;
   self->step_has_begun = true;
-  uint64_t key = vs_hash_word(vs_hash_word(vs_hash_word(0, head << 32 | stack), address), size_bytes);
+  uint64_t key =
+      vs_hash_word(vs_hash_word(vs_hash_word(0, head << 32 | stack), address), size_bytes);
   key = vs_hash_word(vs_hash_word(key, requested_bytes), stream);
-  uint32_t entry = (uint32_t)vs_map_get(&self->entry_numbers, key);
+  /* Trying the expected entry first usually saves a cache miss in the map. */
+  uint32_t expected = self->entries[self->previous_entry].successor;
+  bool is_expected =
+      expected && expected <= self->entry_numbers.count && self->entries[expected].key == key;
+  uint32_t entry = is_expected ? expected : (uint32_t)vs_map_get(&self->entry_numbers, key);
   if (!entry) {
     entry = (uint32_t)self->entry_numbers.count + 1;
     vs_need_memory(vs_map_put(&self->entry_numbers, key, entry) == VS_OK);
     VS_PACK(&self->dictionary, head, address, size_bytes, requested_bytes, stack, stream);
-    self->successors = vs_extend(self->successors, &self->successor_capacity, entry, sizeof(uint32_t));
+    self->entries = vs_extend(self->entries, &self->entry_capacity, entry, sizeof *self->entries);
     /* A new entry is most often followed by another. */
-    self->successors[entry] = entry + 1;
+    self->entries[entry].successor = entry + 1;
+    self->entries[entry].key = key;
   }
-  vs_pack(&self->operations, self->successors[self->previous_entry] == entry ? 0 : entry);
-  self->successors[self->previous_entry] = entry;
+  vs_pack(&self->operations, expected == entry ? 0 : entry);
+  self->entries[self->previous_entry].successor = entry;
   self->previous_entry = entry;
   self->operation_count++;
 }
@@ -192,7 +207,9 @@ void vs_pages_change(vs_pages *self, vs_model_block *block, bool born, const vs_
                      const vs_moment *moment) {
   if (born) {
     begin_life(self, block, moment);
-    if (event) add_operation(self, BORN, block->address, block->size_bytes, block->requested_bytes, block->stack, block->stream);
+    if (event)
+      add_operation(self, BORN, block->address, block->size_bytes, block->requested_bytes,
+                    block->stack, block->stream);
     return;
   }
   life *ended = (life *)block->tag;
@@ -242,40 +259,65 @@ void vs_pages_note_peak(vs_pages *self) {
   self->peak_page = self->count - 1;
 }
 
-/* Returns the bytes that it adds to the page's entry. */
-static uint64_t embed(page *embedded, json_t *entry) {
-  if (!embedded->is_kept) return 0;
+static void *deflate_page(void *argument) {
+  page *embedded = argument;
   size_t deaths = 0;
   for (size_t i = 0; i < embedded->survivor_count; i++) deaths += embedded->survivors[i]->died != 0;
   vs_pack(&embedded->data, deaths);
   for (size_t i = 0; i < embedded->survivor_count; i++) {
     const life *lived = embedded->survivors[i];
-    if (lived->died) VS_PACK(&embedded->data, lived->id, lived->died, lived->died_us, lived->died_stack);
+    if (lived->died)
+      VS_PACK(&embedded->data, lived->id, lived->died, lived->died_us, lived->died_stack);
   }
-  json_t *data = vs_packer_finish(&embedded->data);
-  drop_data(embedded);
-  json_object_set_new(entry, "data", data);
-  return json_string_length(data);
+  embedded->deflated = vs_packer_finish(&embedded->data);
+  return NULL;
+}
+
+/* Takes turns from `*turn` on, and returns the next page that is wanted and fits, or NULL. */
+static page *choose_page(vs_pages *self, size_t *turn, uint64_t room_bytes) {
+  while (*turn <= 2 * self->count) {
+    size_t step = (*turn)++;
+    /* Past either end, the unsigned index is too large. */
+    size_t index = step == 1  ? self->count - 1
+                   : step % 2 ? self->peak_page + step / 2
+                              : self->peak_page - step / 2;
+    page *candidate = index < self->count ? &self->items[index] : NULL;
+    /* A page seldom shrinks to less than half. */
+    if (!candidate || !candidate->is_kept || candidate->data.size / 2 > room_bytes) continue;
+    candidate->is_kept = false;
+    return candidate;
+  }
+  return NULL;
+}
+
+/* Two at a time. */
+static void deflate_pages(vs_pages *self, uint64_t room_bytes) {
+  size_t turn = 0;
+  for (page *first; (first = choose_page(self, &turn, room_bytes));) {
+    page *second = choose_page(self, &turn, room_bytes - first->data.size / 2);
+    vs_background background = {0};
+    if (second)
+      vs_background_start(&background, deflate_page, second, second->steps >= VS_PAGE_STEPS);
+    deflate_page(first);
+    vs_background_wait(&background);
+    uint64_t size_bytes =
+        json_string_length(first->deflated) + (second ? json_string_length(second->deflated) : 0);
+    room_bytes -= VS_MIN(size_bytes, room_bytes);
+  }
 }
 
 json_t *vs_pages_finish(vs_pages *self, uint64_t budget_bytes) {
   close_page(self, NULL);
+  deflate_pages(self, budget_bytes);
   json_t *list = json_array();
-  for (const page *at = self->items; at < self->items + self->count; at++)
-    json_array_append_new(list, json_pack("{sIsIsI}", "first", (json_int_t)at->first.number, "time",
-                                          (json_int_t)at->first.time_us, "steps", (json_int_t)at->steps));
-  uint64_t used_bytes = 0;
-  for (size_t turn = 0; turn <= 2 * self->count && used_bytes < budget_bytes; turn++) {
-    /* Past either end, the unsigned index is too large. */
-    size_t index = turn == 1 ? self->count - 1 : turn % 2 ? self->peak_page + turn / 2 : self->peak_page - turn / 2;
-    if (index >= self->count) continue;
-    /* A page seldom shrinks to less than half. */
-    if (self->items[index].data.size / 2 > budget_bytes - used_bytes) continue;
-    used_bytes += embed(&self->items[index], json_array_get(list, index));
+  for (page *at = self->items; at < self->items + self->count; at++) {
+    json_array_append_new(list, json_pack("{sIsIsIso*}", "first", (json_int_t)at->first.number,
+                                          "time", (json_int_t)at->first.time_us, "steps",
+                                          (json_int_t)at->steps, "data", at->deflated));
+    drop_data(at);
   }
-  for (size_t i = 0; i < self->count; i++) drop_data(&self->items[i]);
   vs_arena_free(&self->lives);
-  free(self->successors);
+  free(self->entries);
   free(self->items);
   free(self);
   return list;

@@ -11,8 +11,9 @@
 
 /* Each comes after those that it imports. */
 #define MODULES(X)                                                                                 \
-  X(decode) X(stacks) X(ledger) X(page) X(overview) X(track) X(state) X(table) X(answer) X(ranks)  \
-  X(bands) X(overlay) X(details) X(timeline) X(flame) X(map) X(panels) X(controls) X(main)
+  X(decode)                                                                                        \
+  X(stacks) X(ledger) X(page) X(overview) X(track) X(state) X(table) X(answer) X(ranks) X(bands)   \
+      X(overlay) X(details) X(timeline) X(flame) X(map) X(panels) X(controls) X(main)
 
 #define EMBED_MODULE(name) VS_EMBED(vs_viewer_##name, "exporters/html/viewer/" #name ".js");
 #define LIST_MODULE(name) vs_viewer_##name,
@@ -33,33 +34,43 @@ struct vs_report {
 
 vs_report *vs_report_begin(FILE *out, size_t expected_tracks, bool is_served) {
   vs_report *report = vs_alloc(1, sizeof *report);
-  *report = (vs_report){vs_page_begin(out, vs_viewer_style, vs_viewer_body, is_served), VS_MAX(expected_tracks, 1),
-                        is_served, vs_stack_table_begin()};
+  *report = (vs_report){vs_page_begin(out, vs_viewer_style, vs_viewer_body, is_served),
+                        VS_MAX(expected_tracks, 1), is_served, vs_stack_table_begin()};
   return report;
 }
 
-static json_t *describe(vs_report *report, const vs_history *history, const vs_pb_summary *summary) {
+static json_t *describe(vs_report *report, const vs_history *history,
+                        const vs_pb_summary *summary) {
   const char *warning = vs_summary_warning(&report->arena, summary);
   if (!report->warning) report->warning = warning;
   const vs_pb_counters *counters = vs_history_counters(history, summary->gpu);
   json_t *entry = vs_json_of_message(summary);
   json_object_set_new(entry, "warning", json_string(warning ? warning : ""));
-  json_object_set_new(entry, "snapshot_id", json_string(history->snapshot_id ? history->snapshot_id : ""));
-  json_object_set_new(entry, "capacity_bytes", json_integer(counters ? (json_int_t)counters->capacity_bytes : 0));
+  json_object_set_new(entry, "snapshot_id",
+                      json_string(history->snapshot_id ? history->snapshot_id : ""));
+  json_object_set_new(entry, "capacity_bytes",
+                      json_integer(counters ? (json_int_t)counters->capacity_bytes : 0));
   return entry;
 }
 
 static void add_track(vs_report *report, const vs_history *history, const vs_track *track) {
   size_t shares = VS_MAX(report->expected_tracks, history->track_count);
-  uint64_t samples = VS_MIN(VS_MAX(VS_OVERVIEW_BUDGET_SAMPLES / shares, VS_MIN_OVERVIEW_SAMPLES), VS_MAX_OVERVIEW_SAMPLES);
-  vs_timeline_plan plan = {track->window_begin, UINT64_MAX, samples, VS_MAX(VS_MARK_BUDGET / shares, LEAST_MARKS),
-                           (report->is_served ? VS_SERVED_DETAIL_BUDGET_BYTES : VS_DETAIL_BUDGET_BYTES) / shares,
-                           .end_page = SIZE_MAX};
+  uint64_t samples = VS_MIN(VS_MAX(VS_OVERVIEW_BUDGET_SAMPLES / shares, VS_MIN_OVERVIEW_SAMPLES),
+                            VS_MAX_OVERVIEW_SAMPLES);
+  vs_timeline_plan plan = {
+      track->window_begin,
+      UINT64_MAX,
+      samples,
+      VS_MAX(VS_MARK_BUDGET / shares, LEAST_MARKS),
+      (report->is_served ? VS_SERVED_DETAIL_BUDGET_BYTES : VS_DETAIL_BUDGET_BYTES) / shares,
+      .end_page = SIZE_MAX};
   vs_replay replay;
   vs_map stacks = {0};
   json_t *timeline = vs_timeline_of(history, track, &plan, &replay, &stacks);
-  json_t *entry = describe(report, history, vs_summary_of_track(&report->arena, history, track, &replay));
-  json_object_set_new(timeline, "stacks", vs_stack_table_add(&report->stacks, &history->symbols, &stacks));
+  json_t *entry =
+      describe(report, history, vs_summary_of_track(&report->arena, history, track, &replay));
+  json_object_set_new(timeline, "stacks",
+                      vs_stack_table_add(&report->stacks, &history->symbols, &stacks));
   json_object_set_new(entry, "timeline", timeline);
   vs_page_add_data(&report->page, "track", entry);
   vs_map_free(&stacks);
@@ -68,7 +79,8 @@ static void add_track(vs_report *report, const vs_history *history, const vs_tra
 
 void vs_report_add(vs_report *report, const vs_history *history) {
   for (size_t i = 0; vs_summary_needs_counters(history) && i < history->status->n_counters; i++) {
-    const vs_pb_summary *summary = vs_summary_of_counters(&report->arena, history, history->status->counters[i]);
+    const vs_pb_summary *summary =
+        vs_summary_of_counters(&report->arena, history, history->status->counters[i]);
     vs_page_add_data(&report->page, "track", describe(report, history, summary));
   }
   for (size_t i = 0; i < history->track_count; i++) add_track(report, history, &history->tracks[i]);
@@ -76,9 +88,14 @@ void vs_report_add(vs_report *report, const vs_history *history) {
 
 const char *vs_report_end(vs_report *report, vs_arena *arena) {
   vs_page_add_data(&report->page, "report",
-                   json_pack("{sbsssiso}", "served", report->is_served, "version", VS_VERSION, "most_fetched_pages",
-                             VS_MAX_FETCHED_PAGES, "stacks", vs_stack_table_finish(&report->stacks)));
-  vs_page_end(&report->page, (const char *[]){MODULES(LIST_MODULE) NULL});
+                   json_pack("{sbsssiso}", "served", report->is_served, "version", VS_VERSION,
+                             "most_fetched_pages", VS_MAX_FETCHED_PAGES, "stacks",
+                             vs_stack_table_finish(&report->stacks)));
+  vs_page_end(
+      &report->page, (const char *[]) {
+        MODULES(LIST_MODULE)
+        NULL
+      });
   const char *warning = report->warning ? vs_arena_text(arena, report->warning) : NULL;
   vs_arena_free(&report->arena);
   free(report);
@@ -92,8 +109,13 @@ int vs_report_write_detail(const vs_history *history, const vs_pb_detail *detail
   if (!track) return vs_fail(VS_ERR_NOT_FOUND, "the history has nothing of GPU %u", detail->gpu);
   if (detail->page_count > VS_MAX_FETCHED_PAGES)
     return vs_fail(VS_ERR_INVALID, "at most %d pages can be fetched at once", VS_MAX_FETCHED_PAGES);
-  vs_timeline_plan plan = {detail->begin_event, detail->end_event, VS_MAX_OVERVIEW_SAMPLES, LEAST_MARKS, UINT64_MAX,
-                           detail->first_page, (size_t)detail->first_page + detail->page_count};
+  vs_timeline_plan plan = {detail->begin_event,
+                           detail->end_event,
+                           VS_MAX_OVERVIEW_SAMPLES,
+                           LEAST_MARKS,
+                           UINT64_MAX,
+                           detail->first_page,
+                           (size_t)detail->first_page + detail->page_count};
   vs_replay replay;
   vs_map stacks = {0};
   json_t *timeline = vs_timeline_of(history, track, &plan, &replay, &stacks);

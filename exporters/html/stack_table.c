@@ -23,27 +23,31 @@ static json_int_t frame_index(vs_stack_table *table, const vs_pb_frame *frame) {
   uint64_t key = vs_hash_text(vs_hash_word(0, (uint64_t)file << 32 | frame->line), frame->name);
   json_int_t index = index_of(&table->frame_numbers, key, &is_new);
   if (is_new)
-    json_array_append_new(table->frames, json_pack("[IsIi]", file, frame->name, (json_int_t)frame->line,
-                                                   (frame->native ? 1 : 0) | (vs_symbols_is_users(frame) ? 2 : 0)));
+    json_array_append_new(
+        table->frames, json_pack("[IsIi]", file, frame->name, (json_int_t)frame->line,
+                                 (frame->native ? 1 : 0) | (vs_symbols_is_users(frame) ? 2 : 0)));
   return index;
 }
 
 /* `known` remembers frames by their address, which saves hashing their texts again. */
-static json_int_t node_of(vs_stack_table *table, const vs_symbols *symbols, uint32_t stack, vs_map *known) {
+static json_int_t node_of(vs_stack_table *table, const vs_symbols *symbols, uint32_t stack,
+                          vs_map *known) {
   if (stack < VS_FIRST_STACK) return stack;
   uint32_t frames[VS_MAX_READ_FRAMES];
   size_t count = 0;
   vs_frame_cursor cursor = {symbols, stack};
   for (const vs_pb_frame *frame; (frame = vs_symbols_next(&cursor));) {
     if (!vs_map_get(known, (uintptr_t)frame))
-      vs_need_memory(vs_map_put(known, (uintptr_t)frame, (uintptr_t)frame_index(table, frame) + 1) == VS_OK);
+      vs_need_memory(
+          vs_map_put(known, (uintptr_t)frame, (uintptr_t)frame_index(table, frame) + 1) == VS_OK);
     frames[count++] = (uint32_t)vs_map_get(known, (uintptr_t)frame) - 1;
   }
   json_int_t node = VS_STACK_NONE;
   while (count-- > 0) {
     bool is_new;
     json_int_t parent = node;
-    node = VS_FIRST_STACK + index_of(&table->node_numbers, (uint64_t)parent << 32 | frames[count], &is_new);
+    node = VS_FIRST_STACK +
+           index_of(&table->node_numbers, (uint64_t)parent << 32 | frames[count], &is_new);
     if (!is_new) continue;
     json_array_append_new(table->nodes, json_integer(parent));
     json_array_append_new(table->nodes, json_integer(frames[count]));
@@ -69,6 +73,8 @@ json_t *vs_stack_table_finish(vs_stack_table *table) {
   vs_map_free(&table->frame_numbers);
   vs_map_free(&table->node_numbers);
   json_t *labels = json_array();
-  for (uint32_t stack = 0; stack < VS_FIRST_STACK; stack++) json_array_append_new(labels, json_string(vs_symbols_label(stack)));
-  return json_pack("{sosososo}", "files", table->files, "frames", table->frames, "nodes", table->nodes, "labels", labels);
+  for (uint32_t stack = 0; stack < VS_FIRST_STACK; stack++)
+    json_array_append_new(labels, json_string(vs_symbols_label(stack)));
+  return json_pack("{sosososo}", "files", table->files, "frames", table->frames, "nodes",
+                   table->nodes, "labels", labels);
 }

@@ -35,7 +35,8 @@ static void note_stack(timeline *self, uint32_t stack) {
 }
 
 static void note_segment_stacks(timeline *self, vs_model *model) {
-  for (vs_model_segment *at = NULL; (at = vs_model_next_segment(model, at));) note_stack(self, at->stack);
+  for (vs_model_segment *at = NULL; (at = vs_model_next_segment(model, at));)
+    note_stack(self, at->stack);
 }
 
 static void begin(timeline *self, vs_replay *replay) {
@@ -55,7 +56,8 @@ static void begin(timeline *self, vs_replay *replay) {
 }
 
 static void plan_next(timeline *self, const vs_replay *replay) {
-  uint64_t time_us = replay->time_us > self->began_us ? (uint64_t)replay->time_us - (uint64_t)self->began_us : 0;
+  uint64_t time_us =
+      replay->time_us > self->began_us ? (uint64_t)replay->time_us - (uint64_t)self->began_us : 0;
   self->next = (vs_moment){self->moment.number + 1, VS_MAX(time_us, self->moment.time_us)};
 }
 
@@ -77,15 +79,16 @@ static void on_block(vs_watcher *watcher, vs_replay *replay, vs_model_block *blo
 }
 
 static json_t *add_landmark(timeline *self, const char *kind) {
-  json_t *landmark = json_pack("{sssIsI}", "kind", kind, "moment", (json_int_t)self->moment.number, "time",
-                               (json_int_t)self->moment.time_us);
+  json_t *landmark = json_pack("{sssIsI}", "kind", kind, "moment", (json_int_t)self->moment.number,
+                               "time", (json_int_t)self->moment.time_us);
   json_array_append_new(self->landmarks, landmark);
   return landmark;
 }
 
 static void note_event(timeline *self, const vs_event *event) {
   note_stack(self, event->stack);
-  if (event->action == VS_ACTION_SNAPSHOT && self->snapshot_count++ < VS_MAX_LISTED_OOMS) add_landmark(self, "snapshot");
+  if (event->action == VS_ACTION_SNAPSHOT && self->snapshot_count++ < VS_MAX_LISTED_OOMS)
+    add_landmark(self, "snapshot");
   if (event->action != VS_ACTION_OOM || self->oom_count++ >= VS_MAX_LISTED_OOMS) return;
   json_t *oom = add_landmark(self, "oom");
   json_object_set_new(oom, "size", json_integer((json_int_t)event->size_bytes));
@@ -97,11 +100,14 @@ static void take_step(timeline *self, vs_replay *replay, const vs_event *event) 
   bool follows_gap = replay->gap_count != self->gap_count;
   self->gap_count = replay->gap_count;
   const vs_totals *totals = &replay->model.totals;
-  if (!event && !follows_gap && !self->layout_changed_blocks && memcmp(totals, &self->moment.totals, sizeof *totals) == 0)
+  if (!event && !follows_gap && !self->layout_changed_blocks &&
+      memcmp(totals, &self->moment.totals, sizeof *totals) == 0)
     return;
   self->layout_changed_blocks = false;
   if (!event) plan_next(self, replay);
-  if (follows_gap) json_object_set_new(add_landmark(self, "gap"), "until", json_integer((json_int_t)self->next.time_us));
+  if (follows_gap)
+    json_object_set_new(add_landmark(self, "gap"), "until",
+                        json_integer((json_int_t)self->next.time_us));
   self->moment = self->next;
   self->moment.totals = *totals;
   self->events = replay->events;
@@ -131,7 +137,8 @@ static void after_step(vs_watcher *watcher, vs_replay *replay, const vs_event *e
 static void on_mark(vs_watcher *watcher, const vs_pb_mark *mark) {
   timeline *self = VS_CONTAINER(watcher, timeline, watcher);
   uint64_t reached = self->has_begun ? self->events : self->plan->begin_event;
-  if (mark->event >= reached) vs_marks_add(self->marks, mark, self->moment.number + mark->event - reached);
+  if (mark->event >= reached)
+    vs_marks_add(self->marks, mark, self->moment.number + mark->event - reached);
 }
 
 /* As [stack, bytes, blocks]. */
@@ -141,37 +148,45 @@ static json_t *list_holdings(timeline *self, const vs_replay *replay, bool at_pe
     const vs_rollup *rollup = &replay->rollups[i];
     vs_holding held = at_peak ? vs_replay_at_peak(replay, rollup) : rollup->now;
     note_stack(self, rollup->stack);
-    if (held.blocks) json_array_append_new(list, VS_JSON_NUMBERS(rollup->stack, (int64_t)held.bytes, (int64_t)held.blocks));
+    if (held.blocks)
+      json_array_append_new(
+          list, VS_JSON_NUMBERS(rollup->stack, (int64_t)held.bytes, (int64_t)held.blocks));
   }
   return list;
 }
 
 static uint64_t duration_of(const vs_history *history) {
   const vs_pb_recording *recording = history->recording;
-  int64_t end_us = recording && recording->stopped_us ? recording->stopped_us : history->status->time_us;
-  return recording && end_us > recording->started_us ? (uint64_t)end_us - (uint64_t)recording->started_us : UINT64_MAX;
+  int64_t end_us =
+      recording && recording->stopped_us ? recording->stopped_us : history->status->time_us;
+  return recording && end_us > recording->started_us
+             ? (uint64_t)end_us - (uint64_t)recording->started_us
+             : UINT64_MAX;
 }
 
-json_t *vs_timeline_of(const vs_history *history, const vs_track *track, const vs_timeline_plan *plan,
-                       vs_replay *replay, vs_map *stacks) {
-  uint64_t events = VS_MIN(plan->end_event, track->events) - VS_MIN(plan->begin_event, track->events);
+json_t *vs_timeline_of(const vs_history *history, const vs_track *track,
+                       const vs_timeline_plan *plan, vs_replay *replay, vs_map *stacks) {
+  uint64_t events =
+      VS_MIN(plan->end_event, track->events) - VS_MIN(plan->begin_event, track->events);
   uint64_t samples = VS_MIN(plan->overview_samples, events / LEAST_BUCKET_MOMENTS + 1);
-  timeline self = {{before_event, after_step, on_block, on_mark},
-                   plan,
-                   stacks,
-                   vs_overview_new(events / samples + 1, duration_of(history) / (samples + 1) * 2 + 1),
-                   vs_pages_new(plan->first_page, plan->end_page),
-                   vs_marks_new(plan->mark_limit),
-                   json_array()};
+  timeline self = {
+      {before_event, after_step, on_block, on_mark},
+      plan,
+      stacks,
+      vs_overview_new(events / samples + 1, duration_of(history) / (samples + 1) * 2 + 1),
+      vs_pages_new(plan->first_page, plan->end_page),
+      vs_marks_new(plan->mark_limit),
+      json_array()};
   vs_history_replay(track, replay, &self.watcher);
   replay->watcher = NULL;
   if (!self.has_begun) begin(&self, replay);
   const vs_moment *last = &self.moment;
-  return json_pack("{sIsIsIsIsIsIsosososososo}", "begin_event", (json_int_t)plan->begin_event, "end_event",
-                   (json_int_t)track->events, "began_us", (json_int_t)self.began_us, "steps", (json_int_t)last->number,
-                   "duration_us", (json_int_t)last->time_us, "peak_moment", (json_int_t)self.peak_moment,
-                   "at_peak", list_holdings(&self, replay, true), "at_end", list_holdings(&self, replay, false),
-                   "landmarks", self.landmarks,
-                   "marks", vs_marks_finish(self.marks, self.began_us, last->number, replay->time_us),
-                   "overview", vs_overview_finish(self.overview), "pages", vs_pages_finish(self.pages, plan->detail_bytes));
+  return json_pack(
+      "{sIsIsIsIsIsIsosososososo}", "begin_event", (json_int_t)plan->begin_event, "end_event",
+      (json_int_t)track->events, "began_us", (json_int_t)self.began_us, "steps",
+      (json_int_t)last->number, "duration_us", (json_int_t)last->time_us, "peak_moment",
+      (json_int_t)self.peak_moment, "at_peak", list_holdings(&self, replay, true), "at_end",
+      list_holdings(&self, replay, false), "landmarks", self.landmarks, "marks",
+      vs_marks_finish(self.marks, self.began_us, last->number, replay->time_us), "overview",
+      vs_overview_finish(self.overview), "pages", vs_pages_finish(self.pages, plan->detail_bytes));
 }

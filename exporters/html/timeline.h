@@ -18,7 +18,7 @@ typedef struct {
 
 /* Leaves the finished replay for the caller to read and free. Every stack that the result names
  * becomes a key of `stacks`. */
-json_t *vs_timeline_of(const vs_history *history, const vs_track *track, const vs_timeline_plan *plan,
-                       vs_replay *replay, vs_map *stacks);
+json_t *vs_timeline_of(const vs_history *history, const vs_track *track,
+                       const vs_timeline_plan *plan, vs_replay *replay, vs_map *stacks);
 
 #endif

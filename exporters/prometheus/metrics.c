@@ -12,9 +12,11 @@ static const struct {
 } metrics[] = {
     {"allocated_bytes", COUNTER(allocated_bytes), "Size of the blocks that the program holds."},
     {"requested_bytes", COUNTER(requested_bytes), "What the program asked for, before rounding."},
-    {"active_bytes", COUNTER(active_bytes), "Allocated bytes, plus frees that wait for another stream."},
+    {"active_bytes", COUNTER(active_bytes),
+     "Allocated bytes, plus frees that wait for another stream."},
     {"reserved_bytes", COUNTER(reserved_bytes), "Memory that the allocator holds from the driver."},
-    {"peak_allocated_bytes", COUNTER(peak_allocated_bytes), "Highest allocated bytes since the last reset."},
+    {"peak_allocated_bytes", COUNTER(peak_allocated_bytes),
+     "Highest allocated bytes since the last reset."},
     {"lifetime_peak_allocated_bytes", COUNTER(lifetime_peak_allocated_bytes),
      "Highest allocated bytes ever seen. A lower bound if the job resets its own peak."},
     {"capacity_bytes", COUNTER(capacity_bytes), "Memory of the GPU."},
@@ -22,7 +24,8 @@ static const struct {
     {"allocation_retries_total", COUNTER(retries), "Times that the cache was freed to make room."},
     {"ooms_total", COUNTER(ooms), "Allocations that failed for lack of memory."},
     {"events_total", COUNTER(events), "Events recorded."},
-    {"dropped_events_total", COUNTER(dropped_events), "Events lost because the job's buffer was full."},
+    {"dropped_events_total", COUNTER(dropped_events),
+     "Events lost because the job's buffer was full."},
 };
 
 static int compare_labels(const vs_pb_stats *a, const vs_pb_stats *b) {
@@ -48,9 +51,10 @@ static const char *escape(vs_arena *arena, const char *text) {
 
 static const char *labels_of(vs_arena *arena, const vs_pb_stats *row) {
   const vs_pb_process *process = row->process;
-  return vs_arena_format(arena, "{job_name=\"%s\",rank=\"%u\",host=\"%s\",pid=\"%u\",gpu=\"%u\",UUID=\"%s\"}",
-                         escape(arena, process->job), process->rank, escape(arena, process->host),
-                         process->pid, row->counters->gpu, escape(arena, row->counters->uuid));
+  return vs_arena_format(
+      arena, "{job_name=\"%s\",rank=\"%u\",host=\"%s\",pid=\"%u\",gpu=\"%u\",UUID=\"%s\"}",
+      escape(arena, process->job), process->rank, escape(arena, process->host), process->pid,
+      row->counters->gpu, escape(arena, row->counters->uuid));
 }
 
 static void write_heading(FILE *out, const char *name, const char *help) {
@@ -78,9 +82,11 @@ void vs_metrics_write(vs_pb_get_stats_response *response, FILE *out) {
                    *(const uint64_t *)((const char *)rows[i]->counters + metrics[m].offset));
   }
   write_heading(out, "connected", "1 while the process runs and reaches the aggregator.");
-  for (size_t i = 0; i < count; i++) write_sample(out, "connected", labels[i], (uint64_t)rows[i]->connected);
+  for (size_t i = 0; i < count; i++)
+    write_sample(out, "connected", labels[i], (uint64_t)rows[i]->connected);
   write_heading(out, "recording", "1 while the process records events.");
-  for (size_t i = 0; i < count; i++) write_sample(out, "recording", labels[i], (uint64_t)rows[i]->recording);
+  for (size_t i = 0; i < count; i++)
+    write_sample(out, "recording", labels[i], (uint64_t)rows[i]->recording);
   write_heading(out, "build_info", "The aggregator's version.");
   write_sample(out, "build_info", "{version=\"" VS_VERSION "\"}", 1);
   vs_arena_free(&arena);

@@ -6,7 +6,8 @@
 
 #include "proto/wire.h"
 
-/* Sorts the rows. Of two with the same labels, as after a pid is reused, the newer process's stays. */
+/* Sorts the rows. Of two with the same labels, as after a pid is reused, the newer process's stays.
+ */
 void vs_metrics_write(vs_pb_get_stats_response *rows, FILE *out);
 
 #endif

@@ -1,5 +1,6 @@
-/* Two kinds of block were live before the trace: those that it frees without allocating, and those of
- * the final state whose memory it never touches. The segments come from undoing its segment events. */
+/* Two kinds of block were live before the trace: those that it frees without allocating, and those
+ * of the final state whose memory it never touches. The segments come from undoing its segment
+ * events. */
 #include "exporters/pytorch/baseline.h"
 
 #include <stdlib.h>
@@ -25,8 +26,8 @@ typedef struct {
   vs_arena arena;
   old_blocks final; /* The live ones, by address. */
   old_blocks early;
-  vs_map live;      /* From an address to the event that allocated it in the trace. */
-  vs_map released;  /* Early blocks whose free the trace requests. */
+  vs_map live;     /* From an address to the event that allocated it in the trace. */
+  vs_map released; /* Early blocks whose free the trace requests. */
   bool stopped_early;
 } search;
 
@@ -37,13 +38,15 @@ static vs_pb_layout *list_final_blocks(search *self, const vs_pb_layout *layout)
   for (size_t s = 0; s < layout->n_segments; s++) {
     const vs_pb_segment *segment = layout->segments[s];
     emptied->segments[s] = vs_arena_copy(&self->arena, segment, sizeof *segment);
-    emptied->segments[s]->block_states.data = vs_arena_alloc(&self->arena, segment->block_states.len, 1);
+    emptied->segments[s]->block_states.data =
+        vs_arena_alloc(&self->arena, segment->block_states.len, 1);
     uint64_t address = segment->address;
     for (size_t b = 0; b < segment->block_states.len; address += segment->block_sizes[b++]) {
       uint8_t state = segment->block_states.data[b];
       if (state == VS_BLOCK_FREE) continue;
-      vs_event allocation = {VS_ACTION_ALLOC, segment->block_stacks[b], 0, address,
-                             segment->block_requested_sizes[b], vs_pb_lane_read(segment->lane)};
+      vs_event allocation = {
+          VS_ACTION_ALLOC, segment->block_stacks[b],          0,
+          address,         segment->block_requested_sizes[b], vs_pb_lane_read(segment->lane)};
       VS_APPEND(&self->arena, self->final.items, self->final.count,
                 (old_block){allocation, segment->block_sizes[b], state == VS_BLOCK_PENDING_FREE});
     }
@@ -61,7 +64,8 @@ static void touch(old_blocks *final, const vs_packed_event *event) {
       high = middle;
   }
   uint64_t end = event->address + VS_MAX(event->size_bytes, 1);
-  for (; low < final->count && final->items[low].allocation.address < end; low++) final->items[low].is_touched = true;
+  for (; low < final->count && final->items[low].allocation.address < end; low++)
+    final->items[low].is_touched = true;
 }
 
 static void follow(search *self, vs_packed_event *event) {
@@ -84,11 +88,13 @@ static void follow(search *self, vs_packed_event *event) {
 
 static void match_final_blocks(search *self, bool lend_stacks) {
   size_t matched = 0;
-  for (const old_block *block = self->final.items; block && block < self->final.items + self->final.count; block++) {
+  for (const old_block *block = self->final.items;
+       block && block < self->final.items + self->final.count; block++) {
     vs_packed_event *traced = (vs_packed_event *)vs_map_get(&self->live, block->allocation.address);
     bool matches = traced && traced->size_bytes == block->allocation.size_bytes;
     matched += matches;
-    if (matches && lend_stacks && block->allocation.stack >= VS_FIRST_STACK) traced->stack = block->allocation.stack;
+    if (matches && lend_stacks && block->allocation.stack >= VS_FIRST_STACK)
+      traced->stack = block->allocation.stack;
     if (!block->is_touched) VS_APPEND(&self->arena, self->early.items, self->early.count, *block);
     self->stopped_early |= block->is_touched && !matches;
   }
@@ -96,10 +102,11 @@ static void match_final_blocks(search *self, bool lend_stacks) {
 }
 
 static void undo_segment_events(search *self, vs_items trace, vs_model *model) {
-  static const vs_action opposites[VS_ACTION_OOM + 1] = {[VS_ACTION_SEGMENT_ALLOC] = VS_ACTION_SEGMENT_FREE,
-                                                         [VS_ACTION_SEGMENT_FREE] = VS_ACTION_SEGMENT_ALLOC,
-                                                         [VS_ACTION_SEGMENT_MAP] = VS_ACTION_SEGMENT_UNMAP,
-                                                         [VS_ACTION_SEGMENT_UNMAP] = VS_ACTION_SEGMENT_MAP};
+  static const vs_action opposites[VS_ACTION_OOM + 1] = {
+      [VS_ACTION_SEGMENT_ALLOC] = VS_ACTION_SEGMENT_FREE,
+      [VS_ACTION_SEGMENT_FREE] = VS_ACTION_SEGMENT_ALLOC,
+      [VS_ACTION_SEGMENT_MAP] = VS_ACTION_SEGMENT_UNMAP,
+      [VS_ACTION_SEGMENT_UNMAP] = VS_ACTION_SEGMENT_MAP};
   for (size_t i = trace.count; i-- > 0;) {
     const vs_packed_event *packed = vs_object_event(self->objects, trace.items[i]);
     if (!opposites[packed->action]) continue;
@@ -111,19 +118,22 @@ static void undo_segment_events(search *self, vs_items trace, vs_model *model) {
 }
 
 static int compare_descending(const void *a, const void *b) {
-  return VS_ORDER(((const old_block *)b)->allocation.address, ((const old_block *)a)->allocation.address);
+  return VS_ORDER(((const old_block *)b)->allocation.address,
+                  ((const old_block *)a)->allocation.address);
 }
 
 /* From the top down, each block is cut from the room that is left below the next. That is how the
  * allocator would have sized it. */
 static void place_early_blocks(search *self, vs_model *model) {
-  if (self->early.count) qsort(self->early.items, self->early.count, sizeof(old_block), compare_descending);
+  if (self->early.count)
+    qsort(self->early.items, self->early.count, sizeof(old_block), compare_descending);
   for (size_t i = 0; i < self->early.count; i++) {
     const old_block *block = &self->early.items[i];
     vs_event event = block->allocation;
     vs_model_apply(model, &event);
     event.action = VS_ACTION_FREE_REQUESTED;
-    if (block->is_pending && !vs_map_get(&self->released, event.address)) vs_model_apply(model, &event);
+    if (block->is_pending && !vs_map_get(&self->released, event.address))
+      vs_model_apply(model, &event);
   }
 }
 
@@ -137,7 +147,8 @@ vs_baseline vs_baseline_derive(vs_objects *objects, const vs_file_gpu *gpu, bool
   bool changes_anything = false;
   for (size_t i = 0; i < gpu->trace.count; i++) {
     vs_packed_event *event = vs_object_event(objects, gpu->trace.items[i]);
-    changes_anything |= event->action >= VS_ACTION_ALLOC && event->action <= VS_ACTION_SEGMENT_UNMAP;
+    changes_anything |=
+        event->action >= VS_ACTION_ALLOC && event->action <= VS_ACTION_SEGMENT_UNMAP;
     follow(&self, event);
   }
   vs_baseline baseline = {vs_arena_copy(&objects->arena, gpu->layout, sizeof *gpu->layout)};

@@ -1,4 +1,5 @@
-/* A snapshot has the allocator's state at the end of its trace. This finds the state at the start. */
+/* A snapshot has the allocator's state at the end of its trace. This finds the state at the start.
+ */
 #ifndef VS_EXPORTERS_PYTORCH_BASELINE_H
 #define VS_EXPORTERS_PYTORCH_BASELINE_H
 

@@ -115,7 +115,8 @@ static void put_annotations(exporter *self) {
 static void put_settings(vs_pickler *pickler, const vs_policy *policy) {
   vs_pickler_word(pickler, "allocator_settings");
   vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
-  put_number(pickler, "max_split_size", policy->max_split_bytes ? policy->max_split_bytes : UINT64_MAX);
+  put_number(pickler, "max_split_size",
+             policy->max_split_bytes ? policy->max_split_bytes : UINT64_MAX);
   vs_pickler_word(pickler, "roundup_power2_divisions");
   vs_pickler_open(pickler, VS_OP_EMPTY_DICT);
   for (int i = 0; i < VS_POLICY_DIVISIONS; i++) {
@@ -161,7 +162,8 @@ static void write_segment(exporter *self, uint32_t gpu, const vs_model_segment *
   put_flag(pickler, "is_expandable", segment->expandable);
   put_frames(self, segment->stack);
   open_list(pickler, "blocks");
-  for (const vs_model_block *block = segment->first; block; block = block->next) write_block(self, block);
+  for (const vs_model_block *block = segment->first; block; block = block->next)
+    write_block(self, block);
   vs_pickler_op(pickler, VS_OP_APPENDS);
   vs_pickler_op(pickler, VS_OP_SETITEMS);
 }
@@ -211,7 +213,9 @@ static void put_provenance(exporter *self, const vs_replay *replays, const char 
 const char *vs_pytorch_export(const vs_history *history, vs_arena *arena, FILE *out) {
   vs_options options;
   vs_pb_options_read(history->recording ? history->recording->options : NULL, &options);
-  exporter self = {{write_event, .on_mark = keep_mark}, vs_pickler_begin(out), history,
+  exporter self = {{write_event, .on_mark = keep_mark},
+                   vs_pickler_begin(out),
+                   history,
                    .trace_has_stacks = options.context >= VS_CONTEXT_ALLOC};
   vs_replay *replays = vs_alloc(history->track_count, sizeof *replays);
   vs_pickler_open(&self.pickler, VS_OP_EMPTY_DICT);
@@ -223,7 +227,8 @@ const char *vs_pytorch_export(const vs_history *history, vs_arena *arena, FILE *
     const vs_track *track = &history->tracks[i];
     for (vs_model_segment *at = NULL; (at = vs_model_next_segment(&replays[i].model, at));)
       write_segment(&self, track->gpu, at);
-    if (!warning) warning = vs_summary_warning(arena, vs_summary_of_track(arena, history, track, &replays[i]));
+    if (!warning)
+      warning = vs_summary_warning(arena, vs_summary_of_track(arena, history, track, &replays[i]));
   }
   vs_pickler_op(&self.pickler, VS_OP_APPENDS);
   put_annotations(&self);

@@ -1,11 +1,21 @@
 #include "exporters/pytorch/import.h"
 
+#include "base/background.h"
 #include "base/id.h"
 #include "base/text.h"
 #include "exporters/pytorch/baseline.h"
 #include "exporters/pytorch/unpickler.h"
 
 enum { CHUNK_MARKS = 16384 };
+
+/* A chunk is compressed while the next is written. */
+typedef struct {
+  vs_event_writer writer;
+  vs_pb_chunk *chunk; /* NULL if there is none. */
+  vs_arena arena;
+  vs_bytes frame;
+  vs_background background;
+} sealing;
 
 typedef struct {
   vs_objects objects;
@@ -19,6 +29,7 @@ typedef struct {
   vs_event_writer writer;
   vs_pb_chunk *chunk;
   size_t next_mark;
+  sealing sealed;
 } importer;
 
 static void begin_chunk(importer *self) {
@@ -26,15 +37,38 @@ static void begin_chunk(importer *self) {
   self->chunk->first_event = self->track.events;
 }
 
-static void seal_chunk(importer *self) {
+static void *compress_chunk(void *argument) {
+  sealing *work = argument;
+  work->frame = vs_events_seal(&work->writer, work->chunk, &work->arena);
+  return NULL;
+}
+
+static void collect_chunk(importer *self) {
+  sealing *sealed = &self->sealed;
+  if (!sealed->chunk) return;
+  vs_background_wait(&sealed->background);
   vs_arena *arena = &self->history->arena;
-  VS_APPEND(arena, self->track.chunks, self->track.chunk_count, vs_events_seal(&self->writer, self->chunk, arena));
+  sealed->frame.data = vs_arena_copy(arena, sealed->frame.data, sealed->frame.size);
+  VS_APPEND(arena, self->track.chunks, self->track.chunk_count, sealed->frame);
+  vs_arena_free(&sealed->arena);
+  sealed->chunk = NULL;
+}
+
+static void seal_chunk(importer *self) {
+  collect_chunk(self);
+  vs_event_writer emptied = self->sealed.writer;
+  self->sealed = (sealing){self->writer, self->chunk};
+  vs_background_start(&self->sealed.background, compress_chunk, &self->sealed,
+                      self->writer.count == VS_BATCH_EVENTS);
+  self->writer = emptied;
   begin_chunk(self);
 }
 
 static void add_marks_before(importer *self, int64_t time_us) {
   vs_file_contents *contents = &self->contents;
-  for (; self->next_mark < contents->mark_count && contents->marks[self->next_mark]->time_us < time_us; self->next_mark++) {
+  for (; self->next_mark < contents->mark_count &&
+         contents->marks[self->next_mark]->time_us < time_us;
+       self->next_mark++) {
     vs_pb_mark *mark = contents->marks[self->next_mark];
     mark->event = self->track.events;
     VS_PB_ADD(&self->objects.arena, self->chunk, marks, mark);
@@ -43,7 +77,8 @@ static void add_marks_before(importer *self, int64_t time_us) {
 }
 
 static void widen_recording(vs_pb_recording *recording, int64_t time_us) {
-  if (time_us && (!recording->started_us || time_us < recording->started_us)) recording->started_us = time_us;
+  if (time_us && (!recording->started_us || time_us < recording->started_us))
+    recording->started_us = time_us;
   recording->stopped_us = VS_MAX(recording->stopped_us, time_us);
 }
 
@@ -59,7 +94,8 @@ static void add_track(importer *self, uint32_t number) {
     seal_chunk(self);
   }
   for (size_t i = 0; i < gpu->trace.count; i++) {
-    vs_event event = vs_unpack_event(&self->objects, vs_object_event(&self->objects, gpu->trace.items[i]));
+    vs_event event =
+        vs_unpack_event(&self->objects, vs_object_event(&self->objects, gpu->trace.items[i]));
     self->unknown_events += !event.action;
     if (!event.action) continue;
     add_marks_before(self, event.time_us);
@@ -73,13 +109,15 @@ static void add_track(importer *self, uint32_t number) {
   self->chunk->dropped_events = gpu->missing_events;
   self->chunk->stopped_early = baseline.stopped_early || gpu->has_gaps;
   seal_chunk(self);
+  collect_chunk(self);
   VS_APPEND(&self->history->arena, self->history->tracks, self->history->track_count, self->track);
 }
 
 /* With PyTorch's recorder on, a GPU that was never used still has its snapshot events. */
 static bool is_used(const importer *self, const vs_file_gpu *gpu) {
   for (size_t i = 0; i < gpu->trace.count; i++)
-    if (vs_object_event(&self->objects, gpu->trace.items[i])->action != VS_ACTION_SNAPSHOT) return true;
+    if (vs_object_event(&self->objects, gpu->trace.items[i])->action != VS_ACTION_SNAPSHOT)
+      return true;
   return gpu->layout->n_segments > 0;
 }
 
@@ -87,7 +125,8 @@ static void describe(importer *self) {
   vs_history *history = self->history;
   vs_arena *arena = &history->arena;
   history->process = VS_PB_NEW(arena, process);
-  history->process->process_id = vs_arena_format(arena, "%s%s", vs_id_of(vs_random()).text, vs_id_of(vs_random()).text);
+  history->process->process_id =
+      vs_arena_format(arena, "%s%s", vs_id_of(vs_random()).text, vs_id_of(vs_random()).text);
   history->process->source = VS_PB(SOURCE, FILE);
   char host[VS_MAX_NAME_BYTES + 1];
   vs_text_copy(host, sizeof host, self->contents.host ? self->contents.host : "");
@@ -99,7 +138,8 @@ static void describe(importer *self) {
   /* Under context="state" only blocks have frames. The option keeps ours off the exported trace. */
   for (size_t i = 0; i < self->objects.event_count && !self->trace_has_stacks; i++)
     self->trace_has_stacks = self->objects.events[i].stack;
-  vs_options options = {VS_ENABLED_ALL, self->trace_has_stacks ? VS_CONTEXT_ALL : VS_CONTEXT_STATE, VS_STACKS_PYTHON};
+  vs_options options = {VS_ENABLED_ALL, self->trace_has_stacks ? VS_CONTEXT_ALL : VS_CONTEXT_STATE,
+                        VS_STACKS_PYTHON};
   history->recording = VS_PB_NEW(arena, recording);
   history->recording->recording_id = vs_arena_text(arena, vs_id_of(vs_random()).text);
   history->recording->options = vs_pb_options_of(arena, &options);
@@ -122,15 +162,19 @@ int vs_pytorch_import(const vs_pickle_source *source, vs_history *history, vs_fr
   vs_objects_begin(&self.objects, &history->arena);
   int status = convert(&self, source);
   vs_events_free(&self.writer);
+  vs_events_free(&self.sealed.writer);
   vs_frames made = vs_objects_finish(&self.objects);
-  for (size_t i = 0; i < made.count && status == VS_OK; i++) status = vs_symbols_add(&history->symbols, made.items[i]);
+  for (size_t i = 0; i < made.count && status == VS_OK; i++)
+    status = vs_symbols_add(&history->symbols, made.items[i]);
   if (status < 0) {
     vs_history_free(history);
     return status;
   }
   if (symbols) *symbols = made;
   if (self.unknown_events)
-    *warning = vs_arena_format(&history->arena, "%zu events have actions that this version does not know, and are left out",
-                               self.unknown_events);
+    *warning =
+        vs_arena_format(&history->arena,
+                        "%zu events have actions that this version does not know, and are left out",
+                        self.unknown_events);
   return VS_OK;
 }

@@ -14,7 +14,8 @@ enum { WINDOW_BYTES = 256 * 1024 };
 int vs_input_open(vs_input *input, const vs_pickle_source *source) {
   *input = (vs_input){.source = source};
   struct stat status;
-  if (fstat(source->descriptor, &status) == 0 && S_ISREG(status.st_mode)) input->file_bytes = (uint64_t)status.st_size;
+  if (fstat(source->descriptor, &status) == 0 && S_ISREG(status.st_mode))
+    input->file_bytes = (uint64_t)status.st_size;
   int copy = fcntl(source->descriptor, F_DUPFD_CLOEXEC, 0);
   if (copy < 0) return vs_fail_errno("it cannot be opened");
   input->file = gzdopen(copy, "rb");
@@ -30,12 +31,16 @@ void vs_input_close(vs_input *input) {
 }
 
 static int check_size(const vs_input *input) {
-  uint64_t stored_bytes = gzdirect(input->file) ? input->read_bytes : (uint64_t)VS_MAX(gzoffset(input->file), 0);
+  uint64_t stored_bytes =
+      gzdirect(input->file) ? input->read_bytes : (uint64_t)VS_MAX(gzoffset(input->file), 0);
   if (input->read_bytes > VS_MAX_PICKLE_BYTES)
-    return vs_fail(VS_ERR_UNSUPPORTED, "it is larger than the limit of %d GiB", (int)(VS_MAX_PICKLE_BYTES >> 30));
+    return vs_fail(VS_ERR_UNSUPPORTED, "it is larger than the limit of %d GiB",
+                   (int)(VS_MAX_PICKLE_BYTES >> 30));
   /* A pipe has no offset. */
-  if (stored_bytes && input->read_bytes > VS_FREE_PICKLE_BYTES + stored_bytes * VS_MAX_PICKLE_EXPANSION)
-    return vs_fail(VS_ERR_UNSUPPORTED, "it expands over %d times, which no snapshot does", VS_MAX_PICKLE_EXPANSION);
+  if (stored_bytes &&
+      input->read_bytes > VS_FREE_PICKLE_BYTES + stored_bytes * VS_MAX_PICKLE_EXPANSION)
+    return vs_fail(VS_ERR_UNSUPPORTED, "it expands over %d times, which no snapshot does",
+                   VS_MAX_PICKLE_EXPANSION);
   const vs_pickle_source *source = input->source;
   if (source->on_progress) source->on_progress(source->context, stored_bytes, input->file_bytes);
   return VS_OK;
@@ -45,7 +50,8 @@ int vs_input_fill(vs_input *input, size_t size) {
   size_t held = (size_t)(input->end - input->at);
   if (held >= size) return VS_OK;
   memmove(input->window, input->at, held);
-  if (size > input->window_bytes) input->window = vs_resize(input->window, input->window_bytes = size, 1);
+  if (size > input->window_bytes)
+    input->window = vs_resize(input->window, input->window_bytes = size, 1);
   int count = gzread(input->file, input->window + held, (unsigned)(input->window_bytes - held));
   input->at = input->window;
   input->end = input->window + held + VS_MAX(count, 0);
@@ -59,7 +65,8 @@ int vs_input_fill(vs_input *input, size_t size) {
 
 static int cut_short(const vs_input *input) {
   return vs_fail(VS_ERR_CORRUPT,
-                 "it is truncated: it ends after %" PRIu64 " bytes, in the middle of its data. Was it "
+                 "it is truncated: it ends after %" PRIu64
+                 " bytes, in the middle of its data. Was it "
                  "still being written or copied?",
                  input->read_bytes);
 }

@@ -1,4 +1,5 @@
-/* The bytes of a snapshot file, gzipped or not, through a small window: files reach many gigabytes. */
+/* The bytes of a snapshot file, gzipped or not, through a small window: files reach many gigabytes.
+ */
 #ifndef VS_EXPORTERS_PYTORCH_INPUT_H
 #define VS_EXPORTERS_PYTORCH_INPUT_H
 

@@ -13,7 +13,8 @@ enum { ENTRY_BYTES = 16 };
 static void flush(vs_interner *interner) {
   if (!interner->pending) return;
   vs_frames *symbols = &interner->symbols;
-  VS_APPEND(interner->arena, symbols->items, symbols->count, vs_codec_compress(interner->arena, interner->pending));
+  VS_APPEND(interner->arena, symbols->items, symbols->count,
+            vs_codec_compress(interner->arena, interner->pending));
   vs_arena_free(&interner->pending_arena);
   interner->pending = NULL;
   interner->pending_bytes = 0;
@@ -28,15 +29,18 @@ static vs_pb_symbols *make_room(vs_interner *interner, size_t size_bytes) {
 
 /* PyTorch does not say which frames are native. */
 static bool looks_native(const char *filename, uint32_t line) {
-  static const char *const endings[] = {".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".S", ".tcc"};
+  static const char *const endings[] = {".c", ".cc",  ".cpp", ".cxx", ".cu",
+                                        ".h", ".hpp", ".cuh", ".S",   ".tcc"};
   const char *ending = strrchr(filename, '.');
   for (size_t i = 0; ending && i < VS_COUNT(endings); i++)
     if (strcmp(ending, endings[i]) == 0) return true;
   return line == 0 && *filename != '<' && !(ending && strcmp(ending, ".py") == 0);
 }
 
-uint32_t vs_interner_site(vs_interner *interner, const char *filename, const char *name, uint32_t line) {
-  uint64_t key = vs_hash_word(vs_hash_word(vs_hash_word(0, line), (uintptr_t)filename), (uintptr_t)name);
+uint32_t vs_interner_site(vs_interner *interner, const char *filename, const char *name,
+                          uint32_t line) {
+  uint64_t key =
+      vs_hash_word(vs_hash_word(vs_hash_word(0, line), (uintptr_t)filename), (uintptr_t)name);
   uint32_t id = (uint32_t)vs_map_get(&interner->site_ids, key);
   if (id) return id;
   vs_pb_symbols *symbols = make_room(interner, ENTRY_BYTES + strlen(filename) + strlen(name));
@@ -60,7 +64,8 @@ static uint32_t node(vs_interner *interner, uint32_t parent, uint32_t site) {
   if (id) return id;
   id = (uint32_t)interner->node_ids.count + VS_FIRST_STACK;
   vs_need_memory(vs_map_put(&interner->node_ids, key, id) == VS_OK);
-  interner->stacks = vs_extend(interner->stacks, &interner->stack_capacity, id, sizeof *interner->stacks);
+  interner->stacks =
+      vs_extend(interner->stacks, &interner->stack_capacity, id, sizeof *interner->stacks);
   interner->stacks[id] = (vs_interned_stack){parent, site};
   vs_pb_symbols *symbols = make_room(interner, ENTRY_BYTES);
   VS_PB_ADD(&interner->pending_arena, symbols, stack_ids, id);
@@ -71,8 +76,10 @@ static uint32_t node(vs_interner *interner, uint32_t parent, uint32_t site) {
 
 uint32_t vs_interner_stack(vs_interner *interner, const uint32_t *sites, size_t count) {
   if (count == 0) return VS_STACK_NONE;
+  /* A sum, so that no step waits for the one before. */
   uint64_t key = 0;
-  for (size_t i = 0; i < count; i++) key = vs_hash_word(key, sites[i]);
+  for (size_t i = 0; i < count; i++)
+    key += vs_hash_word(vs_hash_word(0, (uint64_t)i << 32 | sites[i]), 0);
   uint32_t id = (uint32_t)vs_map_get(&interner->stack_ids, key);
   if (id) return id;
   while (count > 0) id = node(interner, id, sites[--count]);

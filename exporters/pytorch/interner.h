@@ -31,7 +31,8 @@ typedef struct {
 } vs_interner;
 
 /* Equal texts must be the same pointer, and last until the interner is finished. */
-uint32_t vs_interner_site(vs_interner *interner, const char *filename, const char *name, uint32_t line);
+uint32_t vs_interner_site(vs_interner *interner, const char *filename, const char *name,
+                          uint32_t line);
 
 /* The sites are innermost first. */
 uint32_t vs_interner_stack(vs_interner *interner, const uint32_t *sites, size_t count);

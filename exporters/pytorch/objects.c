@@ -6,9 +6,10 @@
 #include "base/stack_ids.h"
 #include "base/text.h"
 
-enum { MAX_LANES = 1 << 24, FIRST_CAPACITY = 4096, LARGE_ITEMS = 4096 };
+enum { MAX_LANES = 1 << 24, LARGE_ITEMS = 4096 };
 
-_Static_assert(VS_CELL_oom - VS_CELL_alloc == VS_ACTION_OOM - VS_ACTION_ALLOC, "the words of actions are in order");
+_Static_assert(VS_CELL_oom - VS_CELL_alloc == VS_ACTION_OOM - VS_ACTION_ALLOC,
+               "the words of actions are in order");
 
 typedef struct {
   vs_items held;
@@ -16,19 +17,18 @@ typedef struct {
 } container;
 
 static int not_a_snapshot(const char *what, const char *expected) {
-  return vs_fail(VS_ERR_CORRUPT, "it is not a PyTorch memory snapshot: %s is not %s", what, expected);
+  return vs_fail(VS_ERR_CORRUPT, "it is not a PyTorch memory snapshot: %s is not %s", what,
+                 expected);
 }
 
 int vs_objects_charge(vs_objects *objects, size_t work) {
   if ((objects->credit -= (int64_t)work) >= 0) return VS_OK;
-  return vs_fail(VS_ERR_UNSUPPORTED, "it uses the same objects over and over, which no snapshot does");
+  return vs_fail(VS_ERR_UNSUPPORTED,
+                 "it uses the same objects over and over, which no snapshot does");
 }
 
-/* Unlike vs_extend(), it leaves the new part untouched, so that it costs no memory until it is used. */
 static void *grow(void *items, size_t count, size_t *capacity, size_t size) {
-  if (count < *capacity) return items;
-  *capacity = VS_MAX(2 * count, FIRST_CAPACITY);
-  return vs_resize(items, *capacity, size);
+  return count < *capacity ? items : vs_double_large(items, capacity, size);
 }
 
 static void become(vs_objects *objects, vs_object object, vs_kind kind, uint64_t payload) {
@@ -36,7 +36,8 @@ static void become(vs_objects *objects, vs_object object, vs_kind kind, uint64_t
 }
 
 vs_object vs_object_new(vs_objects *objects, vs_kind kind, uint64_t payload) {
-  objects->cells = grow(objects->cells, objects->cell_count, &objects->cell_capacity, sizeof(uint64_t));
+  objects->cells =
+      grow(objects->cells, objects->cell_count, &objects->cell_capacity, sizeof(uint64_t));
   vs_object object = objects->cell_count++ << 1;
   become(objects, object, kind, payload);
   return object;
@@ -47,16 +48,18 @@ static void *pointer_of(const vs_objects *objects, vs_object object) {
 }
 
 vs_object vs_object_box(vs_objects *objects, uint64_t number) {
-  return vs_object_new(objects, VS_KIND_NUMBER, (uintptr_t)vs_arena_copy(&objects->arena, &number, sizeof number));
+  return vs_object_new(objects, VS_KIND_NUMBER,
+                       (uintptr_t)vs_arena_copy(&objects->arena, &number, sizeof number));
 }
 
 vs_object vs_object_of_text(vs_objects *objects, const uint8_t *data, size_t size) {
   uint64_t key = vs_hash_word(0, size);
-  for (size_t i = 0; i < size; i += 8) {
-    uint64_t word = 0;
-    memcpy(&word, data + i, VS_MIN(size - i, 8));
-    key = vs_hash_word(key, word);
-  }
+  uint64_t word;
+  size_t hashed = 0;
+  for (; size - hashed >= sizeof word; hashed += sizeof word)
+    key = vs_hash_word(key, *(uint64_t *)memcpy(&word, data + hashed, sizeof word));
+  for (word = 0; hashed < size; hashed++) word = word << 8 | data[hashed];
+  key = vs_hash_word(key, word);
   vs_object known = vs_map_get(&objects->texts, key);
   if (known) return known;
   char *text = vs_arena_alloc(&objects->arena, size + 1, 1);
@@ -73,7 +76,8 @@ void vs_objects_begin(vs_objects *objects, vs_arena *arena) {
   *objects = (vs_objects){.interner.arena = arena};
   vs_object_new(objects, VS_KIND_OTHER, 0);
   vs_object_new(objects, VS_KIND_OTHER, 1);
-  for (size_t i = 0; i < VS_COUNT(words); i++) vs_object_of_text(objects, (const uint8_t *)words[i], strlen(words[i]));
+  for (size_t i = 0; i < VS_COUNT(words); i++)
+    vs_object_of_text(objects, (const uint8_t *)words[i], strlen(words[i]));
 }
 
 vs_frames vs_objects_finish(vs_objects *objects) {
@@ -105,8 +109,9 @@ static void extend(vs_objects *objects, vs_object object, vs_items more) {
   if (!held->items || held->count + more.count > to->capacity) {
     size_t capacity = 2 * held->count + more.count;
     vs_object *old = to->capacity >= LARGE_ITEMS ? NULL : held->items;
-    held->items = capacity >= LARGE_ITEMS ? vs_resize(old ? NULL : held->items, capacity, sizeof *old)
-                                          : vs_arena_alloc(&objects->arena, capacity, sizeof *old);
+    held->items = capacity >= LARGE_ITEMS
+                      ? vs_resize(old ? NULL : held->items, capacity, sizeof *old)
+                      : vs_arena_alloc(&objects->arena, capacity, sizeof *old);
     if (old) memcpy(held->items, old, held->count * sizeof *old);
     if (capacity >= LARGE_ITEMS && to->capacity < LARGE_ITEMS)
       VS_APPEND(&objects->arena, objects->large, objects->large_count, held);
@@ -116,10 +121,12 @@ static void extend(vs_objects *objects, vs_object object, vs_items more) {
   held->count += more.count;
 }
 
-int vs_object_items(vs_objects *objects, vs_object object, vs_kind kind, const char *what, vs_items *items) {
+int vs_object_items(vs_objects *objects, vs_object object, vs_kind kind, const char *what,
+                    vs_items *items) {
   *items = (vs_items){0};
   if (object == VS_NONE) return VS_OK;
-  if (vs_object_kind(objects, object) != kind) return not_a_snapshot(what, kind == VS_KIND_LIST ? "a list" : "a dict");
+  if (vs_object_kind(objects, object) != kind)
+    return not_a_snapshot(what, kind == VS_KIND_LIST ? "a list" : "a dict");
   *items = items_of(objects, object);
   return vs_objects_charge(objects, items->count);
 }
@@ -134,22 +141,27 @@ const char *vs_object_text(const vs_objects *objects, vs_object object) {
   return vs_object_kind(objects, object) == VS_KIND_TEXT ? pointer_of(objects, object) : NULL;
 }
 
-int vs_object_number(const vs_objects *objects, vs_object object, const char *what, uint64_t *number) {
-  if (vs_object_kind(objects, object) != VS_KIND_NUMBER) return not_a_snapshot(what, "a whole number of at most 64 bits");
-  *number = object & 1 ? (uint64_t)((int64_t)object >> 1) : *(const uint64_t *)pointer_of(objects, object);
+int vs_object_number(const vs_objects *objects, vs_object object, const char *what,
+                     uint64_t *number) {
+  if (vs_object_kind(objects, object) != VS_KIND_NUMBER)
+    return not_a_snapshot(what, "a whole number of at most 64 bits");
+  *number = object & 1 ? (uint64_t)((int64_t)object >> 1)
+                       : *(const uint64_t *)pointer_of(objects, object);
   return VS_OK;
 }
 
 int vs_items_number(const vs_objects *objects, vs_items pairs, vs_object key, uint64_t *number) {
   vs_object value = vs_items_get(pairs, key);
-  return value == VS_NONE ? VS_OK : vs_object_number(objects, value, pointer_of(objects, key), number);
+  return value == VS_NONE ? VS_OK
+                          : vs_object_number(objects, value, pointer_of(objects, key), number);
 }
 
 int vs_items_lane(vs_objects *objects, vs_items pairs, vs_object pool_key, vs_lane *lane) {
   *lane = (vs_lane){0};
   VS_TRY(vs_items_number(objects, pairs, VS_WORD(stream), &lane->stream));
   vs_items pool;
-  VS_TRY(vs_object_items(objects, vs_items_get(pairs, pool_key), VS_KIND_LIST, "a pool's id", &pool));
+  VS_TRY(
+      vs_object_items(objects, vs_items_get(pairs, pool_key), VS_KIND_LIST, "a pool's id", &pool));
   for (size_t i = 0; i < pool.count && i < 2; i++)
     VS_TRY(vs_object_number(objects, pool.items[i], "a pool's id", &lane->pool[i]));
   return VS_OK;
@@ -163,7 +175,8 @@ static int condense_frame(vs_objects *objects, vs_object dict, vs_items pairs) {
   if (!filename || !name) return not_a_snapshot("a frame's filename or name", "a text");
   uint64_t line = 0;
   VS_TRY(vs_items_number(objects, pairs, VS_WORD(line), &line));
-  uint32_t site = vs_interner_site(&objects->interner, filename, name, line > UINT32_MAX ? 0 : (uint32_t)line);
+  uint32_t site =
+      vs_interner_site(&objects->interner, filename, name, line > UINT32_MAX ? 0 : (uint32_t)line);
   become(objects, dict, VS_KIND_FRAME, site);
   return VS_OK;
 }
@@ -200,34 +213,53 @@ int vs_object_stack(vs_objects *objects, vs_object list, uint32_t *stack) {
 }
 
 static int lane_number(vs_objects *objects, vs_lane lane) {
+  if (objects->lane_count && memcmp(&lane, objects->lanes, sizeof lane) == 0) return 0;
   uint64_t key = vs_lane_hash(lane);
   uintptr_t number = vs_map_get(&objects->lane_numbers, key);
   if (number) return (int)number - 1;
-  if (objects->lane_count == MAX_LANES) return vs_fail(VS_ERR_UNSUPPORTED, "it has too many streams");
+  if (objects->lane_count == MAX_LANES)
+    return vs_fail(VS_ERR_UNSUPPORTED, "it has too many streams");
   VS_APPEND(&objects->arena, objects->lanes, objects->lane_count, lane);
   vs_need_memory(vs_map_put(&objects->lane_numbers, key, objects->lane_count) == VS_OK);
   return (int)objects->lane_count - 1;
 }
 
+/* The hot path of reading a file: one pass over the keys, and no calls for plain numbers. */
+static inline int field_number(const vs_objects *objects, const vs_object *fields, int cell,
+                               uint64_t *number) {
+  vs_object value = fields[cell];
+  if (value & 1) *number = (uint64_t)((int64_t)value >> 1);
+  if (value & 1 || value == VS_NONE) return VS_OK;
+  return vs_object_number(objects, value, pointer_of(objects, (vs_object)cell << 1), number);
+}
+
 static int condense_event(vs_objects *objects, vs_object dict, vs_items pairs) {
-  vs_object action = vs_items_get(pairs, VS_WORD(action));
+  vs_object fields[VS_CELL_frames + 1] = {0};
+  for (size_t i = 0; i < pairs.count; i += 2)
+    if (pairs.items[i] <= VS_WORD(frames) && !(pairs.items[i] & 1))
+      fields[pairs.items[i] >> 1] = pairs.items[i + 1];
+  vs_object action = fields[VS_CELL_action];
   if (!vs_object_text(objects, action)) return not_a_snapshot("an event's action", "a text");
   if (action == VS_WORD(free)) action = VS_WORD(free_completed);
   vs_packed_event event = {0};
-  if (action >= VS_WORD(alloc) && action <= VS_WORD(oom)) event.action = (uint8_t)((action - VS_WORD(alloc)) / 2 + VS_ACTION_ALLOC);
-  VS_TRY(vs_items_number(objects, pairs, VS_WORD(addr), &event.address));
-  if (action == VS_WORD(oom)) VS_TRY(vs_items_number(objects, pairs, VS_WORD(device_free), &event.address));
-  VS_TRY(vs_items_number(objects, pairs, VS_WORD(size), &event.size_bytes));
-  VS_TRY(vs_items_number(objects, pairs, VS_WORD(time_us), (uint64_t *)&event.time_us));
-  vs_lane lane;
-  VS_TRY(vs_items_lane(objects, pairs, VS_WORD(pool_id), &lane));
+  if (action >= VS_WORD(alloc) && action <= VS_WORD(oom))
+    event.action = (uint8_t)((action - VS_WORD(alloc)) / 2 + VS_ACTION_ALLOC);
+  vs_lane lane = {0};
+  if (fields[VS_CELL_pool_id]) VS_TRY(vs_items_lane(objects, pairs, VS_WORD(pool_id), &lane));
+  VS_TRY(field_number(objects, fields, VS_CELL_stream, &lane.stream));
+  VS_TRY(field_number(objects, fields, VS_CELL_addr, &event.address));
+  if (action == VS_WORD(oom))
+    VS_TRY(field_number(objects, fields, VS_CELL_device_free, &event.address));
+  VS_TRY(field_number(objects, fields, VS_CELL_size, &event.size_bytes));
+  VS_TRY(field_number(objects, fields, VS_CELL_time_us, (uint64_t *)&event.time_us));
   /* Last, since it may condense this very dict, if that is among its own frames. */
-  VS_TRY(vs_object_stack(objects, vs_items_get(pairs, VS_WORD(frames)), &event.stack));
+  VS_TRY(vs_object_stack(objects, fields[VS_CELL_frames], &event.stack));
   if (vs_object_kind(objects, dict) != VS_KIND_DICT) return not_a_snapshot("an event", "a dict");
   int number = lane_number(objects, lane);
   VS_TRY(number);
   event.lane = (uint32_t)number % MAX_LANES;
-  objects->events = grow(objects->events, objects->event_count, &objects->event_capacity, sizeof event);
+  objects->events =
+      grow(objects->events, objects->event_count, &objects->event_capacity, sizeof event);
   objects->events[objects->event_count] = event;
   become(objects, dict, VS_KIND_EVENT, objects->event_count++);
   return VS_OK;
@@ -254,8 +286,10 @@ static int reopen_stack(vs_objects *objects, vs_object list) {
 
 int vs_object_append(vs_objects *objects, vs_object list, vs_items more) {
   if (vs_object_kind(objects, list) == VS_KIND_STACK) VS_TRY(reopen_stack(objects, list));
-  if (vs_object_kind(objects, list) != VS_KIND_LIST) return vs_fail(VS_ERR_CORRUPT, "it appends to what is not a list");
-  if (more.count && (pointer_of(objects, list) || !condense_stack(objects, list, more))) extend(objects, list, more);
+  if (vs_object_kind(objects, list) != VS_KIND_LIST)
+    return vs_fail(VS_ERR_CORRUPT, "it appends to what is not a list");
+  if (more.count && (pointer_of(objects, list) || !condense_stack(objects, list, more)))
+    extend(objects, list, more);
   return VS_OK;
 }
 
@@ -264,9 +298,14 @@ int vs_object_set(vs_objects *objects, vs_object dict, vs_items pairs) {
     return vs_fail(VS_ERR_CORRUPT, "it sets items of what is not a dict");
   /* A dict that only looks like one of these is kept as it is. */
   if (!pointer_of(objects, dict) && pairs.count >= 6) {
-    if (vs_items_get(pairs, VS_WORD(action)) != VS_NONE && condense_event(objects, dict, pairs) == VS_OK) return VS_OK;
-    if (vs_object_kind(objects, dict) != VS_KIND_DICT) return vs_fail(VS_ERR_CORRUPT, "an event contains itself");
-    if (vs_items_get(pairs, VS_WORD(filename)) != VS_NONE && condense_frame(objects, dict, pairs) == VS_OK) return VS_OK;
+    bool has_action =
+        pairs.items[0] == VS_WORD(action) || vs_items_get(pairs, VS_WORD(action)) != VS_NONE;
+    if (has_action && condense_event(objects, dict, pairs) == VS_OK) return VS_OK;
+    if (vs_object_kind(objects, dict) != VS_KIND_DICT)
+      return vs_fail(VS_ERR_CORRUPT, "an event contains itself");
+    if (vs_items_get(pairs, VS_WORD(filename)) != VS_NONE &&
+        condense_frame(objects, dict, pairs) == VS_OK)
+      return VS_OK;
   }
   extend(objects, dict, pairs);
   return VS_OK;

@@ -1,8 +1,8 @@
 /* The objects of a pickle, kept small enough for tens of millions of them.
  *
  * A pickle may refer back to any object, so none can be dropped while it is read. Instead the three
- * kinds that make up a snapshot's bulk are condensed as soon as they are filled: a frame's dict to a
- * site, a list of frames to a stack, and an event's dict to 32 bytes. Nothing here recurses. */
+ * kinds that make up a snapshot's bulk are condensed as soon as they are filled: a frame's dict to
+ * a site, a list of frames to a stack, and an event's dict to 32 bytes. Nothing here recurses. */
 #ifndef VS_EXPORTERS_PYTORCH_OBJECTS_H
 #define VS_EXPORTERS_PYTORCH_OBJECTS_H
 
@@ -24,16 +24,20 @@ typedef enum {
   VS_KIND_EVENT,
 } vs_kind;
 
-/* The texts that the schema uses. Equal texts are one object, and these come first. */
+/* The texts that the schema uses. Equal texts are one object, and these come first, with
+ * an event's keys up to `frames`. */
 #define VS_WORDS(X)                                                                                \
-  X(action) X(addr) X(device_free) X(size) X(stream) X(time_us) X(pool_id) X(frames) X(filename)   \
-  X(name) X(line) X(segments) X(device_traces) X(external_annotations) X(allocator_settings)       \
-  X(max_split_size) X(roundup_power2_divisions) X(device) X(address) X(total_size) X(segment_type) \
-  X(small) X(segment_pool_id) X(is_expandable) X(blocks) X(requested_size) X(state) X(history)     \
-  X(real_size) X(inactive) X(active_allocated) X(active_pending_free) X(active_awaiting_free)      \
-  X(stage) X(START) X(END) X(vramscope) X(host) X(pid) X(gaps) X(events) X(begin_us) X(free)       \
-  X(alloc) X(free_requested) X(free_completed) X(segment_alloc) X(segment_free) X(segment_map)     \
-  X(segment_unmap) X(snapshot) X(oom)
+  X(action)                                                                                        \
+  X(addr) X(device_free) X(size) X(stream) X(time_us) X(pool_id) X(frames) X(filename) X(name)     \
+      X(line) X(segments) X(device_traces) X(external_annotations) X(allocator_settings)           \
+          X(max_split_size) X(roundup_power2_divisions) X(device) X(address) X(total_size)         \
+              X(segment_type) X(small) X(segment_pool_id) X(is_expandable) X(blocks)               \
+                  X(requested_size) X(state) X(history) X(real_size) X(inactive)                   \
+                      X(active_allocated) X(active_pending_free) X(active_awaiting_free) X(stage)  \
+                          X(START) X(END) X(vramscope) X(host) X(pid) X(gaps) X(events)            \
+                              X(begin_us) X(free) X(alloc) X(free_requested) X(free_completed)     \
+                                  X(segment_alloc) X(segment_free) X(segment_map) X(segment_unmap) \
+                                      X(snapshot) X(oom)
 
 #define VS_DECLARE_WORD(word) VS_CELL_##word,
 enum { VS_CELL_NONE, VS_CELL_TRUE, VS_WORDS(VS_DECLARE_WORD) VS_FIXED_CELLS };
@@ -70,8 +74,8 @@ typedef struct {
   size_t large_count;
   vs_arena arena;
   vs_interner interner;
-  /* An object can be used many times for a few bytes each. So work on objects that were already read
-   * is charged against this, which grows with the file. */
+  /* An object can be used many times for a few bytes each. So work on objects that were already
+   * read is charged against this, which grows with the file. */
   int64_t credit;
 } vs_objects;
 
@@ -97,7 +101,8 @@ vs_object vs_object_of_text(vs_objects *objects, const uint8_t *data, size_t siz
 vs_object vs_object_box(vs_objects *objects, uint64_t number);
 
 static inline vs_object vs_object_of_number(vs_objects *objects, uint64_t number) {
-  return (int64_t)(number << 1) >> 1 == (int64_t)number ? number << 1 | 1 : vs_object_box(objects, number);
+  return (int64_t)(number << 1) >> 1 == (int64_t)number ? number << 1 | 1
+                                                        : vs_object_box(objects, number);
 }
 
 int vs_object_append(vs_objects *objects, vs_object list, vs_items more);
@@ -105,8 +110,10 @@ int vs_object_set(vs_objects *objects, vs_object dict, vs_items pairs);
 
 /* ---- Reading. `what` names the object in an error. None is an empty list or dict. ---- */
 
-int vs_object_number(const vs_objects *objects, vs_object object, const char *what, uint64_t *number);
-int vs_object_items(vs_objects *objects, vs_object object, vs_kind kind, const char *what, vs_items *items);
+int vs_object_number(const vs_objects *objects, vs_object object, const char *what,
+                     uint64_t *number);
+int vs_object_items(vs_objects *objects, vs_object object, vs_kind kind, const char *what,
+                    vs_items *items);
 
 /* NULL if it is not a text. */
 const char *vs_object_text(const vs_objects *objects, vs_object object);

@@ -41,7 +41,8 @@ void vs_pickler_number(vs_pickler *pickler, int64_t number) {
 void vs_pickler_text(vs_pickler *pickler, const char *text) {
   size_t size = strlen(text);
   bool is_short = size <= UINT8_MAX;
-  little_endian(pickler, is_short ? VS_OP_SHORT_BINUNICODE : VS_OP_BINUNICODE, size, is_short ? 1 : 4);
+  little_endian(pickler, is_short ? VS_OP_SHORT_BINUNICODE : VS_OP_BINUNICODE, size,
+                is_short ? 1 : 4);
   fwrite(text, 1, size, pickler->out);
 }
 

@@ -1,4 +1,5 @@
-/* Writes pickles of protocol 4, with no integer over 8 bytes: what PyTorch's own viewer can read. */
+/* Writes pickles of protocol 4, with no integer over 8 bytes: what PyTorch's own viewer can read.
+ */
 #ifndef VS_EXPORTERS_PYTORCH_PICKLER_H
 #define VS_EXPORTERS_PYTORCH_PICKLER_H
 

@@ -13,24 +13,32 @@
 
 #define GET(pairs, key) vs_items_get(pairs, VS_WORD(key))
 #define NUMBER(pairs, key, into) vs_items_number(objects, pairs, VS_WORD(key), into)
-#define LIST(pairs, key, into) vs_object_items(objects, GET(pairs, key), VS_KIND_LIST, "'" #key "'", into)
-#define DICT(pairs, key, into) vs_object_items(objects, GET(pairs, key), VS_KIND_DICT, "'" #key "'", into)
+#define LIST(pairs, key, into)                                                                     \
+  vs_object_items(objects, GET(pairs, key), VS_KIND_LIST, "'" #key "'", into)
+#define DICT(pairs, key, into)                                                                     \
+  vs_object_items(objects, GET(pairs, key), VS_KIND_DICT, "'" #key "'", into)
 
 static int read_gpu(const vs_objects *objects, vs_items pairs, uint64_t *gpu) {
   *gpu = 0;
   VS_TRY(NUMBER(pairs, device, gpu));
-  return *gpu < VS_MAX_GPUS ? VS_OK : vs_fail(VS_ERR_UNSUPPORTED, "it has a device numbered %d or more", VS_MAX_GPUS);
+  return *gpu < VS_MAX_GPUS
+             ? VS_OK
+             : vs_fail(VS_ERR_UNSUPPORTED, "it has a device numbered %d or more", VS_MAX_GPUS);
 }
 
 static int read_state(vs_object state, vs_block_state *read) {
   bool is_pending = state == VS_WORD(active_pending_free) || state == VS_WORD(active_awaiting_free);
-  REQUIRE(is_pending || state == VS_WORD(inactive) || state == VS_WORD(active_allocated), "a block's state is unknown");
-  *read = is_pending ? VS_BLOCK_PENDING_FREE : state == VS_WORD(inactive) ? VS_BLOCK_FREE : VS_BLOCK_ALLOCATED;
+  REQUIRE(is_pending || state == VS_WORD(inactive) || state == VS_WORD(active_allocated),
+          "a block's state is unknown");
+  *read = is_pending                   ? VS_BLOCK_PENDING_FREE
+          : state == VS_WORD(inactive) ? VS_BLOCK_FREE
+                                       : VS_BLOCK_ALLOCATED;
   return VS_OK;
 }
 
 /* Before 2.1 a block has no address, and its frames and requested size are in its history. */
-static int read_block(vs_objects *objects, vs_object object, vs_pb_segment *segment, uint64_t *address) {
+static int read_block(vs_objects *objects, vs_object object, vs_pb_segment *segment,
+                      uint64_t *address) {
   vs_items pairs;
   vs_items history;
   vs_items newest = {0};
@@ -42,7 +50,8 @@ static int read_block(vs_objects *objects, vs_object object, vs_pb_segment *segm
     VS_TRY(vs_object_items(objects, history.items[0], VS_KIND_DICT, "a block's history", &newest));
   VS_TRY(NUMBER(pairs, address, &block.address));
   VS_TRY(NUMBER(pairs, size, &block.size_bytes));
-  REQUIRE(block.size_bytes > 0 && block.size_bytes <= VS_MAX_REQUEST_BYTES && *address <= VS_MAX_REQUEST_BYTES,
+  REQUIRE(block.size_bytes > 0 && block.size_bytes <= VS_MAX_REQUEST_BYTES &&
+              *address <= VS_MAX_REQUEST_BYTES,
           "a block's size or address is impossible");
   REQUIRE(block.address == *address, "a segment's blocks do not follow one another");
   block.requested_bytes = block.state == VS_BLOCK_FREE ? 0 : block.size_bytes;
@@ -51,16 +60,19 @@ static int read_block(vs_objects *objects, vs_object object, vs_pb_segment *segm
   uint32_t stack;
   VS_TRY(vs_object_stack(objects, GET(pairs, frames), &stack));
   if (!stack) VS_TRY(vs_object_stack(objects, GET(newest, frames), &stack));
-  vs_segments_add_block(&objects->arena, segment, &block, stack ? stack : VS_STACK_BEFORE_RECORDING);
+  vs_segments_add_block(&objects->arena, segment, &block,
+                        stack ? stack : VS_STACK_BEFORE_RECORDING);
   *address += block.size_bytes;
   return VS_OK;
 }
 
-static int read_segment(vs_objects *objects, vs_object object, vs_file_contents *contents, size_t *block_count) {
+static int read_segment(vs_objects *objects, vs_object object, vs_file_contents *contents,
+                        size_t *block_count) {
   vs_items pairs;
   vs_items blocks;
   VS_TRY(vs_object_items(objects, object, VS_KIND_DICT, "a segment", &pairs));
-  REQUIRE(GET(pairs, address) != VS_NONE && GET(pairs, total_size) != VS_NONE, "a segment has no address or size");
+  REQUIRE(GET(pairs, address) != VS_NONE && GET(pairs, total_size) != VS_NONE,
+          "a segment has no address or size");
   uint64_t gpu;
   uint64_t address = 0;
   uint64_t size_bytes = 0;
@@ -79,8 +91,10 @@ static int read_segment(vs_objects *objects, vs_object object, vs_file_contents 
   VS_TRY(vs_object_items(objects, block_list, VS_KIND_LIST, "'blocks'", &blocks));
   if ((*block_count += blocks.count) > VS_MAX_PICKLE_BLOCKS)
     return vs_fail(VS_ERR_UNSUPPORTED, "it has over %d blocks", VS_MAX_PICKLE_BLOCKS);
-  for (size_t i = 0; i < blocks.count; i++) VS_TRY(read_block(objects, blocks.items[i], segment, &address));
-  REQUIRE(blocks.count && address - segment->address == size_bytes, "a segment's blocks do not add up to its size");
+  for (size_t i = 0; i < blocks.count; i++)
+    VS_TRY(read_block(objects, blocks.items[i], segment, &address));
+  REQUIRE(blocks.count && address - segment->address == size_bytes,
+          "a segment's blocks do not add up to its size");
   return VS_OK;
 }
 
@@ -89,7 +103,8 @@ static int compare_segments(const void *a, const void *b) {
 }
 
 static int sort_segments(vs_pb_layout *layout) {
-  if (layout->n_segments) qsort(layout->segments, layout->n_segments, sizeof(vs_pb_segment *), compare_segments);
+  if (layout->n_segments)
+    qsort(layout->segments, layout->n_segments, sizeof(vs_pb_segment *), compare_segments);
   uint64_t end = 0;
   for (size_t i = 0; i < layout->n_segments; i++) {
     const vs_pb_segment *segment = layout->segments[i];
@@ -111,7 +126,9 @@ static int read_policy(vs_objects *objects, vs_items top, vs_policy *policy) {
     const char *key = vs_object_text(objects, divisions.items[i]);
     uint64_t from_mib;
     uint64_t count;
-    if (!key || vs_parse_number("", key, 1U << (VS_POLICY_DIVISIONS - 1), &from_mib) < 0 || !from_mib) continue;
+    if (!key || vs_parse_number("", key, 1U << (VS_POLICY_DIVISIONS - 1), &from_mib) < 0 ||
+        !from_mib)
+      continue;
     VS_TRY(vs_object_number(objects, divisions.items[i + 1], "a number of divisions", &count));
     policy->round_divisions[__builtin_ctzll(from_mib)] = (uint32_t)count;
   }
@@ -125,8 +142,10 @@ static int read_traces(vs_objects *objects, vs_items top, vs_file_contents *cont
     vs_items trace;
     VS_TRY(vs_object_items(objects, traces.items[gpu], VS_KIND_LIST, "a device's trace", &trace));
     if (trace.count == 0) continue;
-    if (gpu >= VS_MAX_GPUS) return vs_fail(VS_ERR_UNSUPPORTED, "it has over %d devices", VS_MAX_GPUS);
-    for (size_t i = 0; i < trace.count; i++) VS_TRY(vs_object_condense_event(objects, trace.items[i]));
+    if (gpu >= VS_MAX_GPUS)
+      return vs_fail(VS_ERR_UNSUPPORTED, "it has over %d devices", VS_MAX_GPUS);
+    for (size_t i = 0; i < trace.count; i++)
+      VS_TRY(vs_object_condense_event(objects, trace.items[i]));
     contents->gpus[gpu].trace = trace;
   }
   return VS_OK;
@@ -195,7 +214,8 @@ int vs_schema_read(vs_objects *objects, vs_object root, vs_file_contents *conten
   }
   VS_TRY(vs_object_items(objects, root, VS_KIND_LIST, "'segments'", &segments));
   size_t block_count = 0;
-  for (size_t i = 0; i < segments.count; i++) VS_TRY(read_segment(objects, segments.items[i], contents, &block_count));
+  for (size_t i = 0; i < segments.count; i++)
+    VS_TRY(read_segment(objects, segments.items[i], contents, &block_count));
   for (size_t gpu = 0; gpu < VS_MAX_GPUS; gpu++) VS_TRY(sort_segments(contents->gpus[gpu].layout));
   return VS_OK;
 }

@@ -1,5 +1,6 @@
 #include "exporters/pytorch/unpickler.h"
 
+#include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -36,7 +37,7 @@ static int damaged(const machine *self) {
 
 static inline int push(machine *self, vs_object object) {
   if (self->depth == self->capacity)
-    self->stack = vs_resize(self->stack, self->capacity = 2 * self->capacity + 1024, sizeof object);
+    self->stack = vs_double_large(self->stack, &self->capacity, sizeof object);
   self->stack[self->depth++] = object;
   return VS_OK;
 }
@@ -59,13 +60,15 @@ static int pop_to_mark(machine *self, vs_items *items) {
 
 static int mark(machine *self) {
   if (self->mark_count == VS_MAX_PICKLE_DEPTH)
-    return vs_fail(VS_ERR_UNSUPPORTED, "it is nested over %d deep, which no snapshot is", VS_MAX_PICKLE_DEPTH);
+    return vs_fail(VS_ERR_UNSUPPORTED, "it is nested over %d deep, which no snapshot is",
+                   VS_MAX_PICKLE_DEPTH);
   self->marks[++self->mark_count] = self->depth;
   return VS_OK;
 }
 
 static void top_up_credit(machine *self) {
-  self->objects->credit += (int64_t)(self->input.read_bytes - self->credited_bytes) * CREDIT_PER_BYTE;
+  self->objects->credit +=
+      (int64_t)(self->input.read_bytes - self->credited_bytes) * CREDIT_PER_BYTE;
   self->credited_bytes = self->input.read_bytes;
 }
 
@@ -75,7 +78,8 @@ static int fill(machine *self, vs_kind kind, size_t count) {
   VS_TRY(count == SIZE_MAX ? pop_to_mark(self, &items) : pop(self, count, &items));
   VS_TRY(need_items(self, 1));
   top_up_credit(self);
-  return (kind == VS_KIND_DICT ? vs_object_set : vs_object_append)(self->objects, self->stack[self->depth - 1], items);
+  return (kind == VS_KIND_DICT ? vs_object_set : vs_object_append)(
+      self->objects, self->stack[self->depth - 1], items);
 }
 
 /* The same, but into a new container. */
@@ -102,7 +106,8 @@ static inline int read_counted(machine *self, size_t count_size, vs_bytes *bytes
   uint64_t size;
   VS_TRY(read_unsigned(self, count_size, &size));
   if (size > VS_MAX_PICKLE_TEXT_BYTES)
-    return vs_fail(VS_ERR_UNSUPPORTED, "it holds a text or an array of over %d MiB, which no snapshot does",
+    return vs_fail(VS_ERR_UNSUPPORTED,
+                   "it holds a text or an array of over %d MiB, which no snapshot does",
                    (int)(VS_MAX_PICKLE_TEXT_BYTES / VS_MIB));
   VS_TRY(vs_input_need(&self->input, size));
   *bytes = (vs_bytes){self->input.at, size};
@@ -113,18 +118,20 @@ static inline int read_counted(machine *self, size_t count_size, vs_bytes *bytes
 static inline int push_number(machine *self, size_t size) {
   uint64_t value;
   VS_TRY(read_unsigned(self, size, &value));
-  return push(self, vs_object_of_number(self->objects, size == 4 ? (uint64_t)(int32_t)value : value));
+  return push(self,
+              vs_object_of_number(self->objects, size == 4 ? (uint64_t)(int32_t)value : value));
 }
 
-/* Python needs a ninth byte for a number from 2**63. One that fits no 64 bits is not a number to us. */
+/* Python needs a ninth byte for a number from 2**63. One that fits no 64 bits is not a number to
+ * us. */
 static int push_long(machine *self, size_t count_size) {
   vs_bytes bytes;
   VS_TRY(read_counted(self, count_size, &bytes));
   uint8_t sign = bytes.size && bytes.data[bytes.size - 1] >= 0x80 ? 0xFF : 0;
   for (size_t i = 8; i < bytes.size; i++)
     if (bytes.data[i] != sign) return push(self, vs_object_new(self->objects, VS_KIND_OTHER, 0));
-  uint64_t value = 0;
-  for (size_t i = 0; i < 8; i++) value |= (uint64_t)(i < bytes.size ? bytes.data[i] : sign) << 8 * i;
+  uint64_t value = sign ? UINT64_MAX : 0;
+  for (size_t i = VS_MIN(bytes.size, 8); i-- > 0;) value = value << 8 | bytes.data[i];
   return push(self, vs_object_of_number(self->objects, value));
 }
 
@@ -136,11 +143,11 @@ static int push_text(machine *self, size_t count_size) {
 
 /* ---- The memo ---- */
 
-static int remember(machine *self, uint64_t index) {
+static inline int remember(machine *self, uint64_t index) {
   VS_TRY(need_items(self, 1));
   if (index > self->input.read_bytes + MEMO_SLACK) return damaged(self);
-  if (index >= self->memo_capacity)
-    self->memo = vs_resize(self->memo, self->memo_capacity = 2 * index + 1024, sizeof *self->memo);
+  while (index >= self->memo_capacity)
+    self->memo = vs_double_large(self->memo, &self->memo_capacity, sizeof *self->memo);
   while (self->memo_count <= index) self->memo[self->memo_count++] = 0;
   vs_object object = self->stack[self->depth - 1];
   if (object & 1) object = vs_object_box(self->objects, (uint64_t)((int64_t)object >> 1));
@@ -170,19 +177,25 @@ static int push_class(machine *self, const char *module, const char *name) {
     const char *module;
     const char *name;
     vs_kind makes;
-  } plain[] = {{"collections", "OrderedDict", VS_KIND_DICT}, {"collections", "defaultdict", VS_KIND_DICT},
-               {"collections", "deque", VS_KIND_LIST},       {"builtins", "dict", VS_KIND_DICT},
-               {"builtins", "list", VS_KIND_LIST},           {"builtins", "tuple", VS_KIND_LIST},
-               {"builtins", "set", VS_KIND_LIST},            {"builtins", "frozenset", VS_KIND_LIST}};
+  } plain[] = {{"collections", "OrderedDict", VS_KIND_DICT},
+               {"collections", "defaultdict", VS_KIND_DICT},
+               {"collections", "deque", VS_KIND_LIST},
+               {"builtins", "dict", VS_KIND_DICT},
+               {"builtins", "list", VS_KIND_LIST},
+               {"builtins", "tuple", VS_KIND_LIST},
+               {"builtins", "set", VS_KIND_LIST},
+               {"builtins", "frozenset", VS_KIND_LIST}};
   if (!module || !name) return damaged(self);
   const char *modern = strcmp(module, "__builtin__") == 0 ? "builtins" : module;
   for (size_t i = 0; i < VS_COUNT(plain); i++)
     if (strcmp(modern, plain[i].module) == 0 && strcmp(name, plain[i].name) == 0)
       return push(self, vs_object_new(self->objects, VS_KIND_CLASS, plain[i].makes));
   if (vs_text_starts_with(module, "torch"))
-    return vs_fail(VS_ERR_UNSUPPORTED, "it names %.200s.%.200s, so it looks like " CHECKPOINT, module, name);
+    return vs_fail(VS_ERR_UNSUPPORTED, "it names %.200s.%.200s, so it looks like " CHECKPOINT,
+                   module, name);
   return vs_fail(VS_ERR_UNSUPPORTED,
-                 "it names %.200s.%.200s, and is refused: a snapshot is plain data, with no classes or functions",
+                 "it names %.200s.%.200s, and is refused: a snapshot is plain data, with no "
+                 "classes or functions",
                  module, name);
 }
 
@@ -208,7 +221,8 @@ static int global(machine *self) {
 static int stack_global(machine *self) {
   vs_items names;
   VS_TRY(pop(self, 2, &names));
-  return push_class(self, vs_object_text(self->objects, names.items[0]), vs_object_text(self->objects, names.items[1]));
+  return push_class(self, vs_object_text(self->objects, names.items[0]),
+                    vs_object_text(self->objects, names.items[1]));
 }
 
 /* A dict's items follow in later opcodes. A set's come as a list, which will do for it. */
@@ -220,7 +234,8 @@ static int reduce(machine *self) {
   vs_kind makes = (vs_kind)vs_object_payload(objects, call.items[0]);
   vs_items arguments;
   top_up_credit(self);
-  VS_TRY(vs_object_items(objects, call.items[1], VS_KIND_LIST, "the arguments of a container", &arguments));
+  VS_TRY(vs_object_items(objects, call.items[1], VS_KIND_LIST, "the arguments of a container",
+                         &arguments));
   bool has_contents = makes == VS_KIND_LIST && arguments.count;
   return push(self, has_contents ? arguments.items[0] : vs_object_new(objects, makes, 0));
 }
@@ -235,65 +250,147 @@ static int push_other(machine *self, size_t size) {
 static int step(machine *self, uint8_t opcode) {
   vs_items dropped;
   switch (opcode) {
-  case VS_OP_BINGET: return get(self, 1);
-  case VS_OP_LONG_BINGET: return get(self, 4);
-  case VS_OP_MEMOIZE: return remember(self, self->memo_count);
-  case VS_OP_BINPUT: return put(self, 1);
-  case VS_OP_LONG_BINPUT: return put(self, 4);
-  case VS_OP_BININT1: return push_number(self, 1);
-  case VS_OP_BININT2: return push_number(self, 2);
-  case VS_OP_BININT: return push_number(self, 4);
-  case VS_OP_LONG1: return push_long(self, 1);
-  case VS_OP_LONG4: return push_long(self, 4);
+  case VS_OP_BINGET:
+    return get(self, 1);
+  case VS_OP_LONG_BINGET:
+    return get(self, 4);
+  case VS_OP_MEMOIZE:
+    return remember(self, self->memo_count);
+  case VS_OP_BINPUT:
+    return put(self, 1);
+  case VS_OP_LONG_BINPUT:
+    return put(self, 4);
+  case VS_OP_BININT1:
+    return push_number(self, 1);
+  case VS_OP_BININT2:
+    return push_number(self, 2);
+  case VS_OP_BININT:
+    return push_number(self, 4);
+  case VS_OP_LONG1:
+    return push_long(self, 1);
+  case VS_OP_LONG4:
+    return push_long(self, 4);
   case VS_OP_SHORT_BINUNICODE:
   case VS_OP_SHORT_BINSTRING:
-  case VS_OP_SHORT_BINBYTES: return push_text(self, 1);
+  case VS_OP_SHORT_BINBYTES:
+    return push_text(self, 1);
   case VS_OP_BINUNICODE:
   case VS_OP_BINSTRING:
-  case VS_OP_BINBYTES: return push_text(self, 4);
+  case VS_OP_BINBYTES:
+    return push_text(self, 4);
   case VS_OP_BINUNICODE8:
   case VS_OP_BINBYTES8:
-  case VS_OP_BYTEARRAY8: return push_text(self, 8);
+  case VS_OP_BYTEARRAY8:
+    return push_text(self, 8);
   case VS_OP_NONE:
-  case VS_OP_NEWFALSE: return push(self, VS_NONE);
-  case VS_OP_NEWTRUE: return push(self, VS_WORD(TRUE));
-  case VS_OP_BINFLOAT: return push_other(self, 8);
-  case VS_OP_MARK: return mark(self);
-  case VS_OP_EMPTY_DICT: return push(self, vs_object_new(self->objects, VS_KIND_DICT, 0));
+  case VS_OP_NEWFALSE:
+    return push(self, VS_NONE);
+  case VS_OP_NEWTRUE:
+    return push(self, VS_WORD(TRUE));
+  case VS_OP_BINFLOAT:
+    return push_other(self, 8);
+  case VS_OP_MARK:
+    return mark(self);
+  case VS_OP_EMPTY_DICT:
+    return push(self, vs_object_new(self->objects, VS_KIND_DICT, 0));
   case VS_OP_EMPTY_LIST:
   case VS_OP_EMPTY_TUPLE:
-  case VS_OP_EMPTY_SET: return push(self, vs_object_new(self->objects, VS_KIND_LIST, 0));
-  case VS_OP_APPEND: return fill(self, VS_KIND_LIST, 1);
+  case VS_OP_EMPTY_SET:
+    return push(self, vs_object_new(self->objects, VS_KIND_LIST, 0));
+  case VS_OP_APPEND:
+    return fill(self, VS_KIND_LIST, 1);
   case VS_OP_APPENDS:
-  case VS_OP_ADDITEMS: return fill(self, VS_KIND_LIST, SIZE_MAX);
-  case VS_OP_SETITEM: return fill(self, VS_KIND_DICT, 2);
-  case VS_OP_SETITEMS: return fill(self, VS_KIND_DICT, SIZE_MAX);
+  case VS_OP_ADDITEMS:
+    return fill(self, VS_KIND_LIST, SIZE_MAX);
+  case VS_OP_SETITEM:
+    return fill(self, VS_KIND_DICT, 2);
+  case VS_OP_SETITEMS:
+    return fill(self, VS_KIND_DICT, SIZE_MAX);
   case VS_OP_TUPLE1:
   case VS_OP_TUPLE2:
-  case VS_OP_TUPLE3: return gather(self, VS_KIND_LIST, opcode - VS_OP_TUPLE1 + 1U);
+  case VS_OP_TUPLE3:
+    return gather(self, VS_KIND_LIST, opcode - VS_OP_TUPLE1 + 1U);
   case VS_OP_TUPLE:
   case VS_OP_LIST:
-  case VS_OP_FROZENSET: return gather(self, VS_KIND_LIST, SIZE_MAX);
-  case VS_OP_DICT: return gather(self, VS_KIND_DICT, SIZE_MAX);
+  case VS_OP_FROZENSET:
+    return gather(self, VS_KIND_LIST, SIZE_MAX);
+  case VS_OP_DICT:
+    return gather(self, VS_KIND_DICT, SIZE_MAX);
   case VS_OP_POP:
-  case VS_OP_BUILD: return pop(self, 1, &dropped);
-  case VS_OP_POP_MARK: return pop_to_mark(self, &dropped);
-  case VS_OP_DUP: return need_items(self, 1) < 0 ? VS_ERR_CORRUPT : push(self, self->stack[self->depth - 1]);
+  case VS_OP_BUILD:
+    return pop(self, 1, &dropped);
+  case VS_OP_POP_MARK:
+    return pop_to_mark(self, &dropped);
+  case VS_OP_DUP:
+    return need_items(self, 1) < 0 ? VS_ERR_CORRUPT : push(self, self->stack[self->depth - 1]);
   case VS_OP_GLOBAL:
-  case VS_OP_INST: return global(self);
-  case VS_OP_STACK_GLOBAL: return stack_global(self);
-  case VS_OP_REDUCE: return reduce(self);
-  case VS_OP_BINPERSID: return vs_fail(VS_ERR_UNSUPPORTED, "it refers to tensors, so it looks like " CHECKPOINT);
-  case VS_OP_PROTO: return read_unsigned(self, 1, &(uint64_t){0});
-  case VS_OP_FRAME: return read_unsigned(self, 8, &(uint64_t){0});
-  case VS_OP_STOP: return need_items(self, 1) < 0 ? VS_ERR_CORRUPT : STOPPED;
-  default: return damaged(self);
+  case VS_OP_INST:
+    return global(self);
+  case VS_OP_STACK_GLOBAL:
+    return stack_global(self);
+  case VS_OP_REDUCE:
+    return reduce(self);
+  case VS_OP_BINPERSID:
+    return vs_fail(VS_ERR_UNSUPPORTED, "it refers to tensors, so it looks like " CHECKPOINT);
+  case VS_OP_PROTO:
+    return read_unsigned(self, 1, &(uint64_t){0});
+  case VS_OP_FRAME:
+    return read_unsigned(self, 8, &(uint64_t){0});
+  case VS_OP_STOP:
+    return need_items(self, 1) < 0 ? VS_ERR_CORRUPT : STOPPED;
+  default:
+    return damaged(self);
   }
+}
+
+static inline uint64_t load_little_endian(const uint8_t *at) {
+  uint64_t word;
+  return le64toh(*(uint64_t *)memcpy(&word, at, sizeof word));
+}
+
+/* Most opcodes fetch from the memo or push a number. This runs those, with the machine's state
+ * in registers, and leaves anything else or anything unusual to step(). */
+static void run_simple_opcodes(machine *self) {
+  enum { LONGEST = 10 };
+  const uint8_t *at = self->input.at;
+  const uint8_t *const end = self->input.end;
+  const uint32_t *const memo = self->memo;
+  const size_t memo_count = self->memo_count;
+  const size_t capacity = self->capacity;
+  vs_object *const stack = self->stack;
+  size_t depth = self->depth;
+  while (end - at >= LONGEST && depth < capacity) {
+    uint64_t argument = load_little_endian(at + 1);
+    /* Each length is a branch of its own, so that the next opcode's place is predicted. */
+    if (*at == VS_OP_BINGET && at[1] < memo_count && memo[at[1]]) {
+      stack[depth++] = (vs_object)(memo[at[1]] - 1) << 1;
+      at += 2;
+    } else if (*at == VS_OP_LONG_BINGET && (uint32_t)argument < memo_count &&
+               memo[(uint32_t)argument]) {
+      stack[depth++] = (vs_object)(memo[(uint32_t)argument] - 1) << 1;
+      at += 5;
+    } else if (*at == VS_OP_LONG1 && at[1] >= 1 && at[1] <= 7) {
+      int unused_bits = 64 - 8 * at[1];
+      stack[depth++] = (uint64_t)((int64_t)(argument >> 8 << unused_bits) >> unused_bits) << 1 | 1;
+      at += 2 + at[1];
+    } else if (*at == VS_OP_BININT1) {
+      stack[depth++] = (uint64_t)at[1] << 1 | 1;
+      at += 2;
+    } else if (*at == VS_OP_BININT) {
+      stack[depth++] = (uint64_t)(int32_t)argument << 1 | 1;
+      at += 5;
+    } else {
+      break;
+    }
+  }
+  self->input.at = at;
+  self->depth = depth;
 }
 
 static bool begins_with(const vs_input *input, size_t offset, const char *bytes) {
   size_t size = strlen(bytes);
-  return (size_t)(input->end - input->at) >= offset + size && memcmp(input->at + offset, bytes, size) == 0;
+  return (size_t)(input->end - input->at) >= offset + size &&
+         memcmp(input->at + offset, bytes, size) == 0;
 }
 
 /* Says what the file is, if it is not a pickle that we read. */
@@ -306,26 +403,32 @@ static int recognize(const vs_input *input) {
       {0, "PK\3\4", "a zip archive, as torch.save writes: probably " CHECKPOINT},
       {2, "\x8A\x0A\x6C\xFC\x9C\x46", "in torch.save's old format: probably " CHECKPOINT},
       {8, "{\"", "a safetensors file: " CHECKPOINT},
-      {0, "version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
+      {0, "version https://git-lfs",
+       "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
       {0, "<", "an HTML page, not the snapshot that a page is made from"},
       {0, "{", "JSON, perhaps a profiler trace, and not a memory snapshot's pickle"},
       {0, "(", "a pickle of protocol 0 or 1; load it in Python and dump it again"},
       {0, "}q", "a pickle of protocol 0 or 1; load it in Python and dump it again"},
       {257, "ustar", "a tar archive; unpack it first"},
   };
-  if (input->at == input->end) return vs_fail(VS_ERR_CORRUPT, "it is empty. Did the job end before it was written?");
-  bool is_pickle = input->at[0] == VS_OP_PROTO && (input->end - input->at == 1 || (input->at[1] >= 2 && input->at[1] <= 5));
+  if (input->at == input->end)
+    return vs_fail(VS_ERR_CORRUPT, "it is empty. Did the job end before it was written?");
+  bool is_pickle = input->at[0] == VS_OP_PROTO &&
+                   (input->end - input->at == 1 || (input->at[1] >= 2 && input->at[1] <= 5));
   for (size_t i = 0; i < VS_COUNT(others); i++)
-    if (begins_with(input, others[i].offset, others[i].bytes) && (!is_pickle || others[i].offset == 2))
+    if (begins_with(input, others[i].offset, others[i].bytes) &&
+        (!is_pickle || others[i].offset == 2))
       return vs_fail(VS_ERR_UNSUPPORTED, "it is %s", others[i].what);
   if (is_pickle) return VS_OK;
-  return vs_fail(VS_ERR_UNSUPPORTED, "it is not a pickle of protocol 2 to 5, so it is not a PyTorch memory snapshot");
+  return vs_fail(VS_ERR_UNSUPPORTED,
+                 "it is not a pickle of protocol 2 to 5, so it is not a PyTorch memory snapshot");
 }
 
 static int run(machine *self, vs_object *root) {
   VS_TRY(vs_input_fill(&self->input, 512));
   VS_TRY(recognize(&self->input));
   for (int status = VS_OK; status != STOPPED;) {
+    run_simple_opcodes(self);
     VS_TRY(vs_input_need(&self->input, 1));
     VS_TRY(status = step(self, *self->input.at++));
   }

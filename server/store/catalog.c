@@ -66,7 +66,8 @@ int vs_catalog_run(vs_catalog *catalog, const char *name, const vs_value *values
   int code = SQLITE_OK;
   for (int i = 0; values && i < sqlite3_bind_parameter_count(statement) && code == SQLITE_OK; i++)
     code = bind(statement, i + 1, &values[i]);
-  while ((code == SQLITE_OK || code == SQLITE_ROW) && (code = sqlite3_step(statement)) == SQLITE_ROW)
+  while ((code == SQLITE_OK || code == SQLITE_ROW) &&
+         (code = sqlite3_step(statement)) == SQLITE_ROW)
     if (rows) VS_APPEND(arena, rows->rows, rows->count, copy_row(statement, arena));
   int status = code == SQLITE_DONE ? VS_OK : failure(catalog);
   sqlite3_reset(statement);
@@ -103,8 +104,9 @@ static int prepare(vs_catalog *catalog) {
   int format = read_format(catalog);
   VS_TRY(format);
   if (format > FORMAT)
-    return vs_fail(VS_ERR_UNSUPPORTED, "it has format %d, from a newer vramscope; this one reads up to %d",
-                   format, FORMAT);
+    return vs_fail(VS_ERR_UNSUPPORTED,
+                   "it has format %d, from a newer vramscope; this one reads up to %d", format,
+                   FORMAT);
   VS_TRY(run_plain(catalog, "use_log"));
   VS_TRY(run_plain(catalog, "configure"));
   if (format == FORMAT) return VS_OK;

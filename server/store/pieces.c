@@ -5,15 +5,17 @@
 #include "history/codec.h"
 #include "server/store/blobs.h"
 
-int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu, vs_arena *arena,
-                   vs_pieces *pieces) {
+int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu,
+                   vs_arena *arena, vs_pieces *pieces) {
   vs_rows rows;
-  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "pieces", VS_NUMBER(process), VS_TEXT(track), VS_NUMBER(gpu)));
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "pieces", VS_NUMBER(process), VS_TEXT(track),
+                  VS_NUMBER(gpu)));
   *pieces = (vs_pieces){vs_arena_alloc(arena, rows.count, sizeof(vs_piece)), rows.count};
   for (size_t i = 0; i < rows.count; i++) {
     const vs_value *row = rows.rows[i];
-    pieces->items[i] = (vs_piece){row[0].number, row[1].number, (uint64_t)row[2].number, row[3].text,
-                                  row[4].text, (uint64_t)row[5].number, (size_t)row[6].number};
+    pieces->items[i] =
+        (vs_piece){row[0].number, row[1].number,           (uint64_t)row[2].number, row[3].text,
+                   row[4].text,   (uint64_t)row[5].number, (size_t)row[6].number};
   }
   return VS_OK;
 }
@@ -21,7 +23,8 @@ int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t
 const vs_piece *vs_pieces_last_chunk(const vs_pieces *pieces, const char *snapshot_id) {
   for (size_t i = pieces->count; i-- > 0;) {
     const vs_piece *piece = &pieces->items[i];
-    if (!piece->after_key && (!snapshot_id || strcmp(piece->snapshot_id, snapshot_id) == 0)) return piece;
+    if (!piece->after_key && (!snapshot_id || strcmp(piece->snapshot_id, snapshot_id) == 0))
+      return piece;
   }
   return NULL;
 }
@@ -38,12 +41,14 @@ vs_span vs_pieces_span(const vs_pieces *pieces, const vs_piece *last, uint64_t f
 
 bool vs_span_has(const vs_span *span, const vs_piece *piece) {
   if (piece->after_key) return piece == span->checkpoint;
-  return piece->key <= span->last->key && (!span->checkpoint || piece->key > span->checkpoint->after_key);
+  return piece->key <= span->last->key &&
+         (!span->checkpoint || piece->key > span->checkpoint->after_key);
 }
 
 int vs_piece_read(vs_store *store, const vs_piece *piece, vs_arena *arena, vs_bytes *frame) {
   *frame = (vs_bytes){0};
-  int status = vs_blobs_read(store->blobs, piece->blob, piece->offset, piece->size_bytes, arena, frame);
+  int status =
+      vs_blobs_read(store->blobs, piece->blob, piece->offset, piece->size_bytes, arena, frame);
   return status == VS_ERR_CORRUPT ? VS_OK : status;
 }
 
@@ -54,8 +59,8 @@ static bool is_checkpoint(vs_bytes frame) {
   return whole;
 }
 
-int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *last, uint64_t first_event,
-                   vs_arena *arena, vs_track *track) {
+int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *last,
+                   uint64_t first_event, vs_arena *arena, vs_track *track) {
   vs_span span = vs_pieces_span(pieces, last, first_event);
   if (span.checkpoint) VS_TRY(vs_piece_read(store, span.checkpoint, arena, &track->checkpoint));
   /* In place of a damaged checkpoint, whatever chunks are left are replayed. */

@@ -26,8 +26,8 @@ typedef struct {
   const vs_piece *last;
 } vs_span;
 
-int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu, vs_arena *arena,
-                   vs_pieces *pieces);
+int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu,
+                   vs_arena *arena, vs_pieces *pieces);
 
 /* The chunk of that snapshot, or for NULL the last one. NULL if there is none. */
 const vs_piece *vs_pieces_last_chunk(const vs_pieces *pieces, const char *snapshot_id);
@@ -40,8 +40,8 @@ bool vs_span_has(const vs_span *span, const vs_piece *piece);
 int vs_piece_read(vs_store *store, const vs_piece *piece, vs_arena *arena, vs_bytes *frame);
 
 /* Reads the track up to `last`, with at least the events from `first_event` on. */
-int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *last, uint64_t first_event,
-                   vs_arena *arena, vs_track *track);
+int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *last,
+                   uint64_t first_event, vs_arena *arena, vs_track *track);
 
 /* Gives NULL if the catalog has no such recording. An id of NULL means the latest. */
 int vs_pieces_recording(vs_store *store, int64_t process, const char *recording_id, vs_arena *arena,

@@ -2,16 +2,20 @@
 #include "server/store/pieces.h"
 
 /* Sets the history's snapshot, and its recording if it was taken in one. */
-static int find_snapshot(vs_store *store, int64_t process, const char *snapshot_id, vs_history *history) {
+static int find_snapshot(vs_store *store, int64_t process, const char *snapshot_id,
+                         vs_history *history) {
   vs_rows rows;
-  VS_TRY(VS_QUERY(store->catalog, &history->arena, &rows, snapshot_id ? "snapshot" : "latest_snapshot",
-                  VS_NUMBER(process), VS_TEXT(snapshot_id)));
+  VS_TRY(VS_QUERY(store->catalog, &history->arena, &rows,
+                  snapshot_id ? "snapshot" : "latest_snapshot", VS_NUMBER(process),
+                  VS_TEXT(snapshot_id)));
   if (rows.count == 0) return VS_OK;
   history->snapshot_id = rows.rows[0][0].text;
-  return vs_pieces_recording(store, process, rows.rows[0][1].text, &history->arena, &history->recording);
+  return vs_pieces_recording(store, process, rows.rows[0][1].text, &history->arena,
+                             &history->recording);
 }
 
-static int choose(vs_store *store, int64_t process, const vs_pb_selector *selector, vs_history *history) {
+static int choose(vs_store *store, int64_t process, const vs_pb_selector *selector,
+                  vs_history *history) {
   if (*selector->snapshot_id) return find_snapshot(store, process, selector->snapshot_id, history);
   const char *recording_id = *selector->recording_id ? selector->recording_id : NULL;
   VS_TRY(vs_pieces_recording(store, process, recording_id, &history->arena, &history->recording));
@@ -22,8 +26,10 @@ static int read_track(vs_store *store, const vs_pieces *pieces, uint32_t gpu, ui
                       vs_history *history) {
   const vs_piece *last = vs_pieces_last_chunk(pieces, history->snapshot_id);
   if (!last) return VS_OK;
-  vs_track track = {gpu, .window_begin = vs_history_window_begin(history->recording, last->end_event)};
-  uint64_t first_event = depth == VS_READ_EVENTS ? track.window_begin : VS_MIN(depth, last->end_event);
+  vs_track track = {gpu,
+                    .window_begin = vs_history_window_begin(history->recording, last->end_event)};
+  uint64_t first_event =
+      depth == VS_READ_EVENTS ? track.window_begin : VS_MIN(depth, last->end_event);
   VS_TRY(vs_pieces_read(store, pieces, last, first_event, &history->arena, &track));
   VS_APPEND(&history->arena, history->tracks, history->track_count, track);
   return VS_OK;
@@ -41,13 +47,14 @@ static int read_symbols(vs_store *store, int64_t process, vs_arena *scratch, vs_
   return VS_OK;
 }
 
-static int read_all(vs_store *store, int64_t process, const vs_pb_selector *selector, uint64_t depth,
-                    vs_arena *scratch, vs_history *history) {
+static int read_all(vs_store *store, int64_t process, const vs_pb_selector *selector,
+                    uint64_t depth, vs_arena *scratch, vs_history *history) {
   VS_TRY(choose(store, process, selector, history));
   const char *track = history->recording ? history->recording->recording_id : history->snapshot_id;
   if (!track) return VS_OK;
   vs_rows gpus;
-  VS_TRY(VS_QUERY(store->catalog, scratch, &gpus, "gpus_of_track", VS_NUMBER(process), VS_TEXT(track)));
+  VS_TRY(VS_QUERY(store->catalog, scratch, &gpus, "gpus_of_track", VS_NUMBER(process),
+                  VS_TEXT(track)));
   for (size_t i = 0; i < gpus.count; i++) {
     uint32_t gpu = (uint32_t)gpus.rows[i][0].number;
     vs_pieces pieces;

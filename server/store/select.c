@@ -21,7 +21,8 @@ static int query_candidates(vs_catalog *catalog, const vs_pb_selector *selector,
               {"process_by_id", selector->process_id},
               {"processes_of_job", vs_selector_is_glob(selector->job) ? "" : selector->job}};
   for (size_t i = 0; i < VS_COUNT(ways); i++)
-    if (*ways[i].value) return VS_QUERY(catalog, arena, rows, ways[i].statement, VS_TEXT(ways[i].value));
+    if (*ways[i].value)
+      return VS_QUERY(catalog, arena, rows, ways[i].statement, VS_TEXT(ways[i].value));
   return vs_catalog_run(catalog, "all_processes", NULL, arena, rows);
 }
 
@@ -50,7 +51,8 @@ static size_t end_of(const vs_selection *all, size_t begin, bool run) {
   return end;
 }
 
-/* Ranks that were launched one by one have a run each, so those that overlap the latest stay too. */
+/* Ranks that were launched one by one have a run each, so those that overlap the latest stay too.
+ */
 static void keep_latest_runs(vs_selection *all, bool *kept) {
   for (size_t job = 0, job_end; job < all->count; job = job_end) {
     job_end = end_of(all, job, false);
@@ -61,8 +63,9 @@ static void keep_latest_runs(vs_selection *all, bool *kept) {
       run_end = end_of(all, run, true);
       bool overlaps = false;
       for (size_t i = run; i < run_end; i++)
-        overlaps |= all->items[i].liveness == VS_PB(LIVENESS, RUNNING) ||
-                    VS_MAX(all->items[i].status->time_us, all->items[i].process->started_us) >= latest_us;
+        overlaps |=
+            all->items[i].liveness == VS_PB(LIVENESS, RUNNING) ||
+            VS_MAX(all->items[i].status->time_us, all->items[i].process->started_us) >= latest_us;
       for (size_t i = run; i < run_end; i++) kept[i] = overlaps;
     }
   }

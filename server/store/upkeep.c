@@ -28,8 +28,10 @@ static bool *find_needed(chore *work, const vs_pieces *pieces, const vs_pb_recor
     vs_span totals = vs_pieces_span(pieces, last, last->end_event);
     for (size_t i = 0; i < pieces->count; i++) {
       const vs_piece *piece = &pieces->items[i];
-      bool will_be = last == end && is_windowed && piece->after_key && piece->end_event > window_begin;
-      needed[i] |= piece == last || will_be || vs_span_has(&window, piece) || vs_span_has(&totals, piece);
+      bool will_be =
+          last == end && is_windowed && piece->after_key && piece->end_event > window_begin;
+      needed[i] |=
+          piece == last || will_be || vs_span_has(&window, piece) || vs_span_has(&totals, piece);
     }
   }
   return needed;
@@ -45,7 +47,8 @@ static int prune(chore *work) {
   for (size_t i = 0; i < pieces.count; i++) {
     if (needed[i]) continue;
     VS_TRY(VS_EXECUTE(catalog, "delete_piece", VS_NUMBER(pieces.items[i].key)));
-    VS_TRY(VS_EXECUTE(catalog, "note_if_unused", VS_TEXT(pieces.items[i].blob), VS_NUMBER(vs_wall_us())));
+    VS_TRY(VS_EXECUTE(catalog, "note_if_unused", VS_TEXT(pieces.items[i].blob),
+                      VS_NUMBER(vs_wall_us())));
   }
   return VS_OK;
 }
@@ -61,8 +64,9 @@ static int store_checkpoint(chore *work, const vs_piece *last, vs_bytes frame) {
                           VS_NUMBER(last->key), VS_NUMBER(last->end_event), VS_TEXT(""),
                           VS_TEXT(blob.name.text), VS_NUMBER(offset), VS_NUMBER(frame.size));
   if (status == VS_OK)
-    status = VS_EXECUTE(catalog, "add_to_backlog", process, VS_TEXT(work->track), VS_NUMBER(work->gpu),
-                        VS_NUMBER(-work->backlog_events), VS_NUMBER(-work->backlog_chunks));
+    status =
+        VS_EXECUTE(catalog, "add_to_backlog", process, VS_TEXT(work->track), VS_NUMBER(work->gpu),
+                   VS_NUMBER(-work->backlog_events), VS_NUMBER(-work->backlog_chunks));
   if (status == VS_OK) status = prune(work);
   return vs_catalog_end(catalog, status);
 }

@@ -28,7 +28,8 @@ static int check_hello(const vs_pb_process *hello) {
   REQUIRE(vs_is_hex_id(hello->process_id, 32), "a process_id must be 32 hexadecimal digits");
   REQUIRE(*hello->job && is_name(hello->job) && is_name(hello->run_id) && is_name(hello->host),
           "a process needs a job, and its job, run_id and host may have at most 255 bytes");
-  REQUIRE(strlen(hello->limitation) <= VS_MAX_NOTE_BYTES, "a limitation may have at most 511 bytes");
+  REQUIRE(strlen(hello->limitation) <= VS_MAX_NOTE_BYTES,
+          "a limitation may have at most 511 bytes");
   REQUIRE(hello->n_labels <= VS_MAX_LABELS, "a process may have at most 32 labels");
   for (size_t i = 0; i < hello->n_labels; i++)
     REQUIRE(is_name(hello->labels[i]->key) && is_name(hello->labels[i]->value),
@@ -64,7 +65,8 @@ static int check_chunk(const vs_pb_track_chunk *sent, vs_arena *scratch, vs_aren
           "a chunk needs a recording_id or a snapshot_id, of 16 hexadecimal digits");
   REQUIRE(chunk->first_event < INT64_MAX / 2, "a chunk's first_event is impossible");
   uint64_t events = chunk->events->actions.len;
-  *facts = (chunk_facts){events, chunk->first_event + events, vs_arena_text(arena, chunk->snapshot_id)};
+  *facts =
+      (chunk_facts){events, chunk->first_event + events, vs_arena_text(arena, chunk->snapshot_id)};
   return VS_OK;
 }
 
@@ -123,25 +125,28 @@ static int write_chunk(commit *work, int64_t process, const vs_pb_track_chunk *c
   if (!*chunk->recording_id)
     return write_piece(work, process, facts->snapshot_id, chunk->gpu, facts, chunk->data);
   VS_TRY(write_piece(work, process, chunk->recording_id, chunk->gpu, facts, chunk->data));
-  return VS_EXECUTE(work->catalog, "add_to_backlog", VS_NUMBER(process), VS_TEXT(chunk->recording_id),
-                    VS_NUMBER(chunk->gpu), VS_NUMBER(facts->events), VS_NUMBER(1));
+  return VS_EXECUTE(work->catalog, "add_to_backlog", VS_NUMBER(process),
+                    VS_TEXT(chunk->recording_id), VS_NUMBER(chunk->gpu), VS_NUMBER(facts->events),
+                    VS_NUMBER(1));
 }
 
 static int write_batch(commit *work, const vs_entry *entry) {
   const vs_pb_batch *batch = entry->batch;
   vs_value process = VS_NUMBER(entry->process);
   vs_rows advanced;
-  VS_TRY(VS_QUERY(work->catalog, &work->arena, &advanced, "advance", process, VS_NUMBER(batch->sequence),
-                  VS_BYTES(vs_pb_pack(&work->arena, batch->status))));
+  VS_TRY(VS_QUERY(work->catalog, &work->arena, &advanced, "advance", process,
+                  VS_NUMBER(batch->sequence), VS_BYTES(vs_pb_pack(&work->arena, batch->status))));
   if (advanced.count == 0) return VS_OK;
   for (size_t i = 0; i < batch->n_symbols; i++)
-    VS_TRY(write_piece(work, entry->process, "", 0, &(chunk_facts){.snapshot_id = ""}, batch->symbols[i]));
+    VS_TRY(write_piece(work, entry->process, "", 0, &(chunk_facts){.snapshot_id = ""},
+                       batch->symbols[i]));
   for (size_t i = 0; i < batch->n_chunks; i++)
     VS_TRY(write_chunk(work, entry->process, batch->chunks[i], &entry->chunk_facts[i]));
   for (size_t i = 0; i < batch->n_recordings; i++) {
     const vs_pb_recording *recording = batch->recordings[i];
     VS_TRY(VS_EXECUTE(work->catalog, "put_recording", process, VS_TEXT(recording->recording_id),
-                      VS_NUMBER(recording->started_us), VS_BYTES(vs_pb_pack(&work->arena, recording))));
+                      VS_NUMBER(recording->started_us),
+                      VS_BYTES(vs_pb_pack(&work->arena, recording))));
   }
   for (size_t i = 0; i < batch->n_snapshots; i++) {
     const vs_pb_snapshot *snapshot = batch->snapshots[i];
@@ -154,7 +159,8 @@ static int write_batch(commit *work, const vs_entry *entry) {
 static int write_entry(commit *work, vs_entry *entry) {
   if (entry->hello) return write_hello(work, entry);
   if (entry->batch) return write_batch(work, entry);
-  return VS_EXECUTE(work->catalog, "disconnect", VS_NUMBER(entry->process), VS_NUMBER(entry->stream));
+  return VS_EXECUTE(work->catalog, "disconnect", VS_NUMBER(entry->process),
+                    VS_NUMBER(entry->stream));
 }
 
 /* The blob is durable before the catalog names it, so a crash between the two leaves only a stray

@@ -47,10 +47,27 @@ def api(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("stubs")
     protos = sorted((ROOT / "proto").rglob("*.proto"))
-    assert protoc.main(["", f"-I{ROOT}/proto", f"--python_out={folder}", f"--grpc_python_out={folder}", *map(str, protos)]) == 0
+    assert (
+        protoc.main(
+            [
+                "",
+                f"-I{ROOT}/proto",
+                f"--python_out={folder}",
+                f"--grpc_python_out={folder}",
+                *map(str, protos),
+            ]
+        )
+        == 0
+    )
     sys.path.insert(0, str(folder))
-    modules = [importlib.import_module(f"vramscope.v1.{proto.stem}{end}") for proto in protos for end in ("_pb2", "_pb2_grpc")]
-    return types.SimpleNamespace(**{name: value for module in modules for name, value in vars(module).items()})
+    modules = [
+        importlib.import_module(f"vramscope.v1.{proto.stem}{end}")
+        for proto in protos
+        for end in ("_pb2", "_pb2_grpc")
+    ]
+    return types.SimpleNamespace(
+        **{name: value for module in modules for name, value in vars(module).items()}
+    )
 
 
 @pytest.fixture

@@ -24,7 +24,17 @@ MIB = 1 << 20
 
 def environment(**extra):
     """Ours, less whatever would name a server, a job or a rank."""
-    foreign = ("VRAMSCOPE_", "SLURM_", "TORCHELASTIC_", "PMI", "OMPI_", "RANK", "JOB_COMPLETION", "PYTORCH_", "PYTHONPATH")
+    foreign = (
+        "VRAMSCOPE_",
+        "SLURM_",
+        "TORCHELASTIC_",
+        "PMI",
+        "OMPI_",
+        "RANK",
+        "JOB_COMPLETION",
+        "PYTORCH_",
+        "PYTHONPATH",
+    )
     kept = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
     ours = {"LD_LIBRARY_PATH": BUILD / "simcuda", "VRAMSCOPE_CACHE": BUILD / "adapters"}
     return {key: str(value) for key, value in {**kept, **ours, **extra}.items()}
@@ -33,7 +43,9 @@ def environment(**extra):
 def vramscope(*arguments, status=0, env=None, **options):
     """Runs the command, and checks its exit status."""
     command = [str(part) for part in (VRAMSCOPE, *arguments)]
-    done = subprocess.run(command, env=environment(**(env or {})), capture_output=True, text=True, timeout=240, **options)
+    done = subprocess.run(
+        command, env=environment(**(env or {})), capture_output=True, text=True, timeout=240, **options
+    )
     assert done.returncode == status, (done.returncode, done.stdout, done.stderr)
     return done
 
@@ -64,7 +76,13 @@ class Job:
 
     def __init__(self, command, env, is_python):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen([str(part) for part in command], env=environment(**env), text=True, start_new_session=True, **pipes)
+        self.process = subprocess.Popen(
+            [str(part) for part in command],
+            env=environment(**env),
+            text=True,
+            start_new_session=True,
+            **pipes,
+        )
         self.is_python = is_python
 
     def send(self, line):
@@ -147,5 +165,7 @@ class Server:
 
     def launch_torch(self, name, *flags, **env):
         job = self.launch(name, *flags, command=(SIMPYTHON, PROGRAMS / "puppet.py"), **env)
-        job.do("import torch, vramscope\nempty = lambda size: torch.empty(size, dtype=torch.uint8, device='cuda')")
+        job.do(
+            "import torch, vramscope\nempty = lambda size: torch.empty(size, dtype=torch.uint8, device='cuda')"
+        )
         return job

@@ -10,7 +10,10 @@ HOSTILE = "</script><img src=x onerror=\"document.title='hacked'\">"
 def frames(*names):
     """Innermost first. A name that starts with "lib" is in an installed package."""
     folder = {True: "/env/lib/python3.12/site-packages/torch", False: "/work"}
-    return [{"filename": f"{folder[name.startswith('lib')]}/{name}.py", "line": len(name), "name": name} for name in names]
+    return [
+        {"filename": f"{folder[name.startswith('lib')]}/{name}.py", "line": len(name), "name": name}
+        for name in names
+    ]
 
 
 class Device:
@@ -46,16 +49,32 @@ class Device:
         self.live[address]["state"] = "active_pending_free"
         self.event("free_requested", address, self.live[address]["requested_size"], frames("release"), stream)
         if complete:
-            self.event("free_completed", address, self.live.pop(address)["requested_size"], frames("release"), stream)
+            self.event(
+                "free_completed", address, self.live.pop(address)["requested_size"], frames("release"), stream
+            )
 
     def described(self):
         for start, segment in sorted(self.segments.items()):
             blocks, at, end = [], start, start + segment["total_size"]
             for address in [*sorted(address for address in self.live if start <= address < end), end]:
                 if address > at:
-                    blocks.append({"address": at, "size": address - at, "requested_size": 0, "state": "inactive", "frames": []})
+                    blocks.append(
+                        {
+                            "address": at,
+                            "size": address - at,
+                            "requested_size": 0,
+                            "state": "inactive",
+                            "frames": [],
+                        }
+                    )
                 if address < end:
-                    blocks.append({"address": address, "size": -(-self.live[address]["requested_size"] // 512) * 512, **self.live[address]})
+                    blocks.append(
+                        {
+                            "address": address,
+                            "size": -(-self.live[address]["requested_size"] // 512) * 512,
+                            **self.live[address],
+                        }
+                    )
                     at = address + blocks[-1]["size"]
             yield {**segment, "blocks": blocks}
 
@@ -86,7 +105,11 @@ def rich_snapshot():
     first.reserve(BASE, 100 * MIB)
     first.alloc(BASE, 20 * MIB, frames("lib_linear", "load_weights", "main"))
     first.reserve(BASE + 100 * MIB, 2 * MIB)
-    first.alloc(BASE + 100 * MIB, 1000, [{"filename": f"C:\\Users\\é\\{HOSTILE}.py", "line": 1, "name": f"模型{HOSTILE}"}])
+    first.alloc(
+        BASE + 100 * MIB,
+        1000,
+        [{"filename": f"C:\\Users\\é\\{HOSTILE}.py", "line": 1, "name": f"模型{HOSTILE}"}],
+    )
     first.alloc(BASE + 20 * MIB, 50 * MIB, frames("lib_attention", "forward", "main"))
     first.event("oom", 3 * MIB, 900 * MIB, frames("greedy", "main"))
     first.free(BASE + 20 * MIB)
@@ -98,7 +121,12 @@ def rich_snapshot():
     other.free(BASE + 200 * MIB, complete=False, stream=stream)
     other.reserve(BASE + 300 * MIB, 20 * MIB, pool=(1, 0))
     other.alloc(BASE + 300 * MIB, 2 * MIB, frames("captured"))
-    ranges = [(HOSTILE, "START", 4), (HOSTILE, "END", 6), ("Optimizer.step#SGD.step", "START", 8), ("Optimizer.step#SGD.step", "END", 9)]
+    ranges = [
+        (HOSTILE, "START", 4),
+        (HOSTILE, "END", 6),
+        ("Optimizer.step#SGD.step", "START", 8),
+        ("Optimizer.step#SGD.step", "END", 9),
+    ]
     return snapshot_of(first, other, annotations=ranges)
 
 
@@ -110,7 +138,13 @@ def old_schema(snapshot):
     for segment in old["segments"]:
         del segment["frames"], segment["segment_pool_id"], segment["is_expandable"]
         for block in segment["blocks"]:
-            block["history"] = [{"addr": block.pop("address"), "real_size": block.pop("requested_size"), "frames": block.pop("frames")}]
+            block["history"] = [
+                {
+                    "addr": block.pop("address"),
+                    "real_size": block.pop("requested_size"),
+                    "frames": block.pop("frames"),
+                }
+            ]
             block["state"] = block["state"].replace("pending", "awaiting")
     return old
 
@@ -120,13 +154,20 @@ def training_snapshot(steps, spike_step, leak=4096):
     device = Device()
     device.reserve(BASE, 400 * MIB)
     device.alloc(BASE, 40 * MIB, frames("load_weights", "main"))
-    forward, backward, kept = frames("lib_linear", "forward", "main"), frames("backward", "main"), frames("leak", "main")
+    forward, backward, kept = (
+        frames("lib_linear", "forward", "main"),
+        frames("backward", "main"),
+        frames("leak", "main"),
+    )
     per_segment = 2 * MIB // leak
     for step in range(steps):
         if step % per_segment == 0:
             device.reserve(BASE + 400 * MIB + step * leak, 2 * MIB)
         device.alloc(BASE + 40 * MIB, 30 * MIB, forward)
-        device.alloc(BASE + 70 * MIB, *((300 * MIB, frames("spike", "main")) if step == spike_step else (10 * MIB, backward)))
+        device.alloc(
+            BASE + 70 * MIB,
+            *((300 * MIB, frames("spike", "main")) if step == spike_step else (10 * MIB, backward)),
+        )
         device.free(BASE + 70 * MIB)
         device.free(BASE + 40 * MIB)
         device.alloc(BASE + 400 * MIB + step * leak, leak, kept)
@@ -149,11 +190,24 @@ def blocks_of(snapshot):
     for segment in sorted(snapshot["segments"], key=lambda segment: (segment["device"], segment["address"])):
         address = segment["address"]
         pool = tuple(segment.get("segment_pool_id", (0, 0)))
-        found.append((segment["device"], address, segment["total_size"], segment["stream"], segment["segment_type"], pool, segment.get("is_expandable", False), segment.get("frames", [])))
+        found.append(
+            (
+                segment["device"],
+                address,
+                segment["total_size"],
+                segment["stream"],
+                segment["segment_type"],
+                pool,
+                segment.get("is_expandable", False),
+                segment.get("frames", []),
+            )
+        )
         for block in segment["blocks"]:
             newest = block["history"][0] if block.get("history") and block["state"] != "inactive" else {}
             requested = block.get("requested_size", newest.get("real_size", 0))
             state = block["state"].replace("awaiting", "pending")
-            found.append((address, block["size"], requested, state, block.get("frames") or newest.get("frames", [])))
+            found.append(
+                (address, block["size"], requested, state, block.get("frames") or newest.get("frames", []))
+            )
             address += block["size"]
     return found

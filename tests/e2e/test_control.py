@@ -22,8 +22,17 @@ def idle_job(server, name="job", *flags, **env):
 def test_an_idle_job_is_started_snapshotted_reset_and_stopped(server, tmp_path):
     job = idle_job(server)
     (stats,) = server.json("stats", "--job", "job")
-    assert (stats["source"], stats["connected"], stats["recording"], stats["events"]) == ("allocator", True, False, 0)
-    assert (stats["allocated_bytes"], stats["reserved_bytes"], stats["peak_allocated_bytes"]) == (30 * MIB, 80 * MIB, 80 * MIB)
+    assert (stats["source"], stats["connected"], stats["recording"], stats["events"]) == (
+        "allocator",
+        True,
+        False,
+        0,
+    )
+    assert (stats["allocated_bytes"], stats["reserved_bytes"], stats["peak_allocated_bytes"]) == (
+        30 * MIB,
+        80 * MIB,
+        80 * MIB,
+    )
 
     (started,) = server.json("start", "--job", "job")
     (stats,) = server.json("stats")
@@ -42,9 +51,15 @@ def test_an_idle_job_is_started_snapshotted_reset_and_stopped(server, tmp_path):
     job.do("alloc 100")
     (stopped,) = server.json("stop", "--job", "job")
     job.do("alloc 100")
-    assert stopped["snapshot_id"] not in ("", taken["snapshot_id"]) and not server.json("stats")[0]["recording"]
+    assert (
+        stopped["snapshot_id"] not in ("", taken["snapshot_id"]) and not server.json("stats")[0]["recording"]
+    )
     (summary,) = server.json("summary")
-    assert (summary["events"], summary["peak_requested_bytes"], summary["final_allocated_bytes"]) == (7, 42 * MIB, 30 * MIB + 512)
+    assert (summary["events"], summary["peak_requested_bytes"], summary["final_allocated_bytes"]) == (
+        7,
+        42 * MIB,
+        30 * MIB + 512,
+    )
     assert server.export("--snapshot", taken["snapshot_id"]) == snapshot
 
 
@@ -53,14 +68,21 @@ def test_grpcio_does_the_same_with_only_our_proto_files(server, api, channel):
     control, query = api.ControlStub(channel), api.QueryStub(channel)
     selector = api.Selector(job="j*")
     options = api.RecordingOptions(context=api.CONTEXT_NONE)
-    started = control.StartRecording(api.StartRecordingRequest(selector=selector, options=options, keep_cache=True, keep_peak=True))
+    started = control.StartRecording(
+        api.StartRecordingRequest(selector=selector, options=options, keep_cache=True, keep_peak=True)
+    )
     assert started.results[0].answer.ok and not started.results[0].answer.cache_emptied
     job.do("alloc 1")
     request = api.CommandRequest(selector=selector)
     assert control.ResetPeak(request).results[0].answer.previous_peak_allocated_bytes == 80 * MIB
     snapshot_id = control.TakeSnapshot(request).results[0].answer.snapshot_id
-    assert control.StopRecording(request).results[0].answer.recording_id == started.results[0].answer.recording_id
-    pieces = query.Export(api.ExportRequest(selector=api.Selector(snapshot_id=snapshot_id), format=api.FORMAT_PICKLE))
+    assert (
+        control.StopRecording(request).results[0].answer.recording_id
+        == started.results[0].answer.recording_id
+    )
+    pieces = query.Export(
+        api.ExportRequest(selector=api.Selector(snapshot_id=snapshot_id), format=api.FORMAT_PICKLE)
+    )
     exported = pickle.loads(b"".join(piece.data for piece in pieces))
     assert [segment["total_size"] for segment in exported["segments"]] == [30 * MIB, 50 * MIB, 2 * MIB]
     assert query.ListRecordings(api.QueryRequest()).processes[0].recordings[0].options.max_entries == 100000
@@ -71,14 +93,23 @@ def test_bad_requests_get_their_status_codes(server, api, channel):
     everyone = api.Selector(all=True)
     for request, code in [
         (api.StartRecordingRequest(), "INVALID_ARGUMENT"),
-        (api.StartRecordingRequest(selector=everyone, options=api.RecordingOptions(max_entries=5)), "INVALID_ARGUMENT"),
-        (api.StartRecordingRequest(selector=everyone, options=api.RecordingOptions(stacks=9)), "INVALID_ARGUMENT"),
+        (
+            api.StartRecordingRequest(selector=everyone, options=api.RecordingOptions(max_entries=5)),
+            "INVALID_ARGUMENT",
+        ),
+        (
+            api.StartRecordingRequest(selector=everyone, options=api.RecordingOptions(stacks=9)),
+            "INVALID_ARGUMENT",
+        ),
         (api.StartRecordingRequest(selector=everyone), "NOT_FOUND"),
     ]:
         with pytest.raises(grpc.RpcError) as caught:
             control.StartRecording(request)
         assert caught.value.code().name == code
-    for path, code in [("/vramscope.v1.Query/GetStats", "INVALID_ARGUMENT"), ("/vramscope.v1.Query/Nothing", "UNIMPLEMENTED")]:
+    for path, code in [
+        ("/vramscope.v1.Query/GetStats", "INVALID_ARGUMENT"),
+        ("/vramscope.v1.Query/Nothing", "UNIMPLEMENTED"),
+    ]:
         with pytest.raises(grpc.RpcError) as caught:
             channel.unary_unary(path)(b"\xff\xff\xff")
         assert caught.value.code().name == code
@@ -98,7 +129,9 @@ def test_selectors_choose_processes(server, tmp_path):
         idle_job(server, name, "--label", f"team={team}", RANK=rank, VRAMSCOPE_HOSTNAME=f"node{rank}")
 
     def chosen(*selection, **options):
-        return [(result["job"], result["rank"]) for result in server.json("reset-peak", *selection, **options)]
+        return [
+            (result["job"], result["rank"]) for result in server.json("reset-peak", *selection, **options)
+        ]
 
     assert chosen("--job", "train-*") == [("train-a", 0), ("train-a", 1), ("train-b", 0)]
     assert chosen("--job", "train-*", "--label", "team=x") == [("train-a", 0), ("train-b", 0)]
@@ -119,14 +152,20 @@ def test_a_process_that_does_not_answer_is_named_and_the_others_succeed(server):
     results = server.json("start", "--job", "job", "--timeout", "3s", status=1)
     os.kill(frozen, signal.SIGCONT)
     assert [result["ok"] for result in results] == [True, False] and "in time" in results[1]["error"]
-    assert [result["recording_id"] != "" for result in server.json("snapshot", "--job", "job")] == [True, False]
+    assert [result["recording_id"] != "" for result in server.json("snapshot", "--job", "job")] == [
+        True,
+        False,
+    ]
 
 
 def test_a_recording_with_a_duration_stops_by_itself(server):
     idle_job(server)
     server.cli("start", "--all", "--duration", "300ms")
     wait_for(lambda: server.json("recordings")[0]["snapshots"])
-    assert server.json("recordings")[0]["recordings"][0]["stopped_us"] and not server.json("stats")[0]["recording"]
+    assert (
+        server.json("recordings")[0]["recordings"][0]["stopped_us"]
+        and not server.json("stats")[0]["recording"]
+    )
 
 
 def test_commands_arrive_while_threads_allocate_and_every_snapshot_is_consistent(server):

@@ -15,7 +15,18 @@ import zipfile
 
 import pytest
 from harness import VRAMSCOPE, json_of, load, save, vramscope
-from samples import BASE, MIB, Device, blocks_of, events_of, frames, old_schema, rich_snapshot, snapshot_of, training_snapshot
+from samples import (
+    BASE,
+    MIB,
+    Device,
+    blocks_of,
+    events_of,
+    frames,
+    old_schema,
+    rich_snapshot,
+    snapshot_of,
+    training_snapshot,
+)
 
 FIGURES = ("gpu", "events", "peak_requested_bytes", "final_allocated_bytes", "final_reserved_bytes")
 RICH = [(0, 10, 70 * MIB + 1000, 24 * MIB + 1024, 102 * MIB), (2, 5, 8 * MIB, 2 * MIB, 40 * MIB)]
@@ -40,7 +51,9 @@ def round_trip(server, path):
 
 @pytest.mark.real_snapshots
 @pytest.mark.parametrize("name", REAL)
-def test_snapshots_from_real_gpus_give_their_known_figures_and_survive_a_round_trip(server, real_snapshots, name):
+def test_snapshots_from_real_gpus_give_their_known_figures_and_survive_a_round_trip(
+    server, real_snapshots, name
+):
     assert figures(real_snapshots / name) == [REAL[name]]
     original, exported = load(real_snapshots / name), round_trip(server, real_snapshots / name)
     assert events_of(exported) == events_of(original)
@@ -56,12 +69,17 @@ def with_ordered_dicts(value):
 
 
 ENCODINGS = {
-    **{f"protocol {protocol}": lambda value, protocol=protocol: pickle.dumps(value, protocol) for protocol in (2, 3, 4, 5)},
+    **{
+        f"protocol {protocol}": lambda value, protocol=protocol: pickle.dumps(value, protocol)
+        for protocol in (2, 3, 4, 5)
+    },
     "gzip": lambda value: gzip.compress(pickle.dumps(value)),
     "optimized": lambda value: pickletools.optimize(pickle.dumps(value, 2)),
     "nothing shared": lambda value: pickle.dumps(json.loads(json.dumps(value))),
     "ordered dicts": lambda value: pickle.dumps(with_ordered_dicts(value), 2),
-    "unknown keys": lambda value: pickle.dumps({**value, "later": [{1.5, None}, b"x", 1 << 200, frozenset([2]), collections.defaultdict(list)]}),
+    "unknown keys": lambda value: pickle.dumps(
+        {**value, "later": [{1.5, None}, b"x", 1 << 200, frozenset([2]), collections.defaultdict(list)]}
+    ),
 }
 
 
@@ -84,14 +102,19 @@ def test_the_oldest_schemas_are_read(server, tmp_path):
     assert bare == [(0, 0, 24 * MIB + 1000, 24 * MIB + 1024, 102 * MIB), (2, 0, 8 * MIB, 2 * MIB, 40 * MIB)]
 
 
-def test_a_nine_byte_number_and_a_stack_of_thousands_are_read_and_written_as_pytorchs_viewer_needs(server, tmp_path):
+def test_a_nine_byte_number_and_a_stack_of_thousands_are_read_and_written_as_pytorchs_viewer_needs(
+    server, tmp_path
+):
     device = Device()
     device.reserve(BASE, 20 * MIB, stream=2**63 + 5)
     device.alloc(BASE, 2 * MIB, frames(*(f"f{depth}" for depth in range(2500))), 2**63 + 5)
     (event,) = round_trip(server, save(tmp_path / "s", snapshot_of(device), 5))["device_traces"][0][1:]
     assert event["frames"] == device.trace[1]["frames"] and event["stream"] % 2**64 == 2**63 + 5
     operations = list(pickletools.genops((tmp_path / "export.pickle").read_bytes()))
-    assert operations[0][1] == 4 and max(value.bit_length() for code, value, _ in operations if code.name == "LONG1") < 64
+    assert (
+        operations[0][1] == 4
+        and max(value.bit_length() for code, value, _ in operations if code.name == "LONG1") < 64
+    )
 
 
 @pytest.mark.parametrize("lost", range(1, 10))
@@ -116,7 +139,9 @@ def test_a_recording_that_stopped_early_says_so_and_keeps_both_ends(server, tmp_
 
 def test_blocks_keep_their_stacks_when_the_trace_has_none(server, tmp_path):
     snapshot = rich_snapshot()
-    snapshot["device_traces"] = [[{**event, "frames": []} for event in trace] for trace in snapshot["device_traces"]]
+    snapshot["device_traces"] = [
+        [{**event, "frames": []} for event in trace] for trace in snapshot["device_traces"]
+    ]
     assert figures(save(tmp_path / "s", snapshot)) == RICH
     exported = round_trip(server, tmp_path / "s")
     assert (events_of(exported), blocks_of(exported)) == (events_of(snapshot), blocks_of(snapshot))
@@ -149,7 +174,10 @@ def test_diff_compares_by_stack_at_the_end_or_the_peak(tmp_path):
     a, b = save(tmp_path / "a", training_snapshot(10, 3)), save(tmp_path / "b", training_snapshot(30, None))
     (change,) = json_of("diff", a, b)
     assert (change["a_blocks"], change["b_blocks"], change["delta_bytes"]) == (10, 30, 20 * 4096)
-    at_peak = [(change["frames"][0]["name"], change["delta_bytes"]) for change in json_of("diff", a, b, "--at", "peak")]
+    at_peak = [
+        (change["frames"][0]["name"], change["delta_bytes"])
+        for change in json_of("diff", a, b, "--at", "peak")
+    ]
     assert at_peak == [("spike", -300 * MIB), ("backward", 10 * MIB), ("leak", 26 * 4096)]
     table = vramscope("diff", a, b, "-o", tmp_path / "both.html").stdout
     assert "+80.00 KiB" in table and "/work/leak.py:4 leak" in table
@@ -188,7 +216,10 @@ WHOLE = pickle.dumps(rich_snapshot())
 BAD_FILES = {
     "function": (pickle.dumps({"segments": [Command()]}), "it names posix.mkdir, and is refused"),
     "function, protocol 2": (pickle.dumps(Command(), 2), "it names posix.mkdir"),
-    "tensor": (b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n.", "_rebuild_tensor_v2, so it looks like a model checkpoint"),
+    "tensor": (
+        b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n.",
+        "_rebuild_tensor_v2, so it looks like a model checkpoint",
+    ),
     "zip": (zipped(), "model checkpoint"),
     "old checkpoint": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "model checkpoint"),
     "safetensors": (b"\x80\0\0\0\0\0\0\0" + b'{"a":{}}', "safetensors"),
@@ -203,9 +234,15 @@ BAD_FILES = {
     "number": (pickle.dumps(5), "not a PyTorch memory snapshot"),
     "bad size": (damaged(lambda snapshot: snapshot["segments"][0].update(total_size=1)), "do not add up"),
     "overlap": (damaged(lambda snapshot: snapshot["segments"].append(snapshot["segments"][0])), "overlap"),
-    "text for a size": (damaged(lambda snapshot: snapshot["device_traces"][0][1].update(size="big")), "size is not a whole number"),
+    "text for a size": (
+        damaged(lambda snapshot: snapshot["device_traces"][0][1].update(size="big")),
+        "size is not a whole number",
+    ),
     "deep": (b"\x80\x04" + b"(" * 1000, "nested over 100 deep"),
-    "reuse": (pickle.dumps({"segments": [], "external_annotations": [dict.fromkeys(range(3000))] * 3000}), "same objects over and over"),
+    "reuse": (
+        pickle.dumps({"segments": [], "external_annotations": [dict.fromkeys(range(3000))] * 3000}),
+        "same objects over and over",
+    ),
     "huge text": (b"\x80\x04X\xff\xff\xff\x7f", "over 16 MiB"),
     "bomb": (gzip.compress(b"\x80\x04" + b"N0" * 100_000_000), "expands over 500 times"),
 }
@@ -218,7 +255,10 @@ def test_a_bad_file_is_refused_by_its_cause_and_nothing_is_written(tmp_path, kin
     (tmp_path / "r.html").write_text("the old report")
     errors = vramscope("report", "bad.pickle", "-o", "r.html", status=1, cwd=tmp_path).stderr
     assert errors.startswith("vramscope: cannot read bad.pickle: ") and cause in errors
-    assert sorted(os.listdir(tmp_path)) == ["bad.pickle", "r.html"] and (tmp_path / "r.html").read_text() == "the old report"
+    assert (
+        sorted(os.listdir(tmp_path)) == ["bad.pickle", "r.html"]
+        and (tmp_path / "r.html").read_text() == "the old report"
+    )
 
 
 def test_wrong_paths_are_named(tmp_path):
@@ -232,7 +272,9 @@ def test_wrong_paths_are_named(tmp_path):
 def test_a_slow_read_shows_progress_on_a_terminal():
     contents = pickle.dumps(training_snapshot(5000, 1))
     ours, theirs = pty.openpty()
-    with subprocess.Popen([VRAMSCOPE, "summary", "/dev/stdin"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=theirs) as reader:
+    with subprocess.Popen(
+        [VRAMSCOPE, "summary", "/dev/stdin"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=theirs
+    ) as reader:
         reader.stdin.write(contents[:600_000])
         reader.stdin.flush()
         time.sleep(0.3)

@@ -13,7 +13,9 @@ expect.set_options(timeout=30000)
 
 @pytest.fixture
 def ranks(server):
-    jobs = [server.launch(HOSTILE, "--enabled", "none", RANK=rank, SIMCUDA_MEMORY_MIB=1024) for rank in (0, 1)]
+    jobs = [
+        server.launch(HOSTILE, "--enabled", "none", RANK=rank, SIMCUDA_MEMORY_MIB=1024) for rank in (0, 1)
+    ]
     for size, job in zip((100, 900), jobs):
         job.do(f"alloc {size * MIB}")
         job.do("flush")
@@ -59,7 +61,10 @@ def test_every_button_of_a_job_does_its_work(server, page, ranks, tmp_path):
     page.check("[name=keep-cache]")
     page.click("button[value=start]")
     expect(outcome).to_have_text("Recording started in 1 of 1 process.")
-    recordings = [[(entry["context"], entry["max_entries"]) for entry in row["recordings"]] for row in server.json("recordings")]
+    recordings = [
+        [(entry["context"], entry["max_entries"]) for entry in row["recordings"]]
+        for row in server.json("recordings")
+    ]
     assert recordings == [[], [("alloc", 5000)]]
 
     ranks[1].do(f"free {ranks[1].do(f'alloc {24 * MIB}')}")
@@ -109,10 +114,16 @@ def test_failures_are_shown_and_the_page_recovers(server, page, ranks):
 
 def test_a_thousand_processes_are_sorted_filtered_and_paged(server, page, api, channel):
     def report(rank):
-        hello = api.Process(process_id=f"{rank:032x}", job="big", run_id="run", rank=rank, host=f"node{rank // 8}")
+        hello = api.Process(
+            process_id=f"{rank:032x}", job="big", run_id="run", rank=rank, host=f"node{rank // 8}"
+        )
         counters = api.Counters(capacity_bytes=80 << 30, reserved_bytes=(rank * 37 % 1000) << 26)
         batch = api.Batch(sequence=1, status=api.Status(counters=[counters]))
-        return len(list(api.IngestStub(channel).Connect(iter([api.Upstream(hello=hello), api.Upstream(batch=batch)]))))
+        return len(
+            list(
+                api.IngestStub(channel).Connect(iter([api.Upstream(hello=hello), api.Upstream(batch=batch)]))
+            )
+        )
 
     with concurrent.futures.ThreadPoolExecutor(100) as pool:
         assert set(pool.map(report, range(1000))) == {2}

@@ -29,7 +29,14 @@ def test_metrics_have_the_counters_with_names_escaped_and_are_documented(server,
     pid = server.json("stats")[0]["pid"]
     job_name = 'a\\"b\\\\c\\n[0]/é\x1b[2J%'
     labels = f'job_name="{job_name}",rank="0",host="{socket.gethostname()}",pid="{pid}",gpu="0",UUID="GPU-00000000-0000-0000-0000-000000000001"'
-    for name, value in {"allocated_bytes": 30 * MIB, "reserved_bytes": 30 * MIB, "peak_allocated_bytes": 30 * MIB, "ooms_total": 1, "dropped_events_total": 0, "connected": 1}.items():
+    for name, value in {
+        "allocated_bytes": 30 * MIB,
+        "reserved_bytes": 30 * MIB,
+        "peak_allocated_bytes": 30 * MIB,
+        "ooms_total": 1,
+        "dropped_events_total": 0,
+        "connected": 1,
+    }.items():
         assert f"vramscope_{name}{{{labels}}} {value}\n" in text
     manual = (ROOT / "docs/http.md").read_text()
     assert [name for name in re.findall(r"# TYPE (\w+)", text) if f"`{name}`" not in manual] == []
@@ -40,15 +47,26 @@ def test_metrics_have_the_counters_with_names_escaped_and_are_documented(server,
 @pytest.mark.full
 def test_promtool_accepts_the_metrics_and_prometheus_scrapes_them(server, odd_job, tmp_path):
     subprocess.run(["promtool", "check", "metrics"], input=server.fetch("/metrics")[1], check=True)
-    scrape = {"job_name": "vramscope", "scrape_interval": "1s", "static_configs": [{"targets": [server.http]}]}
+    scrape = {
+        "job_name": "vramscope",
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [server.http]}],
+    }
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+    command = [
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=tsdb",
+        f"--web.listen-address={address}",
+    ]
     query = ["promtool", "query", "instant", "-o", "json", f"http://{address}", "vramscope_allocated_bytes"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
         try:
-            (series,) = wait_for(lambda: json.loads(subprocess.run(query, capture_output=True).stdout or "[]"))
+            (series,) = wait_for(
+                lambda: json.loads(subprocess.run(query, capture_output=True).stdout or "[]")
+            )
         finally:
             prometheus.terminate()
     assert (series["metric"]["job_name"], int(series["value"][1])) == (ODD_NAME, 30 * MIB)
@@ -57,11 +75,17 @@ def test_promtool_accepts_the_metrics_and_prometheus_scrapes_them(server, odd_jo
 def test_the_json_api_matches_the_command_line_and_takes_commands(server, odd_job):
     job = f"/jobs/{urllib.parse.quote(ODD_NAME, safe='')}"
     status, body = server.fetch(f"{job}/start?context=alloc&max-entries=2000&keep-cache", "POST")
-    assert status == 200 and [(result["ok"], result["cache_emptied"]) for result in json.loads(body)] == [(True, False)]
+    assert status == 200 and [(result["ok"], result["cache_emptied"]) for result in json.loads(body)] == [
+        (True, False)
+    ]
     assert server.fetch("/api/v1/stop?all", "POST")[0] == 200
     odd_job.finish()
     for name in ("jobs", "stats", "summary", "recordings"):
-        assert json.loads(server.fetch(f"/api/v1/{name}")[1]) == json.loads(server.fetch(f"{job}/{name}")[1]) == server.json(name)
+        assert (
+            json.loads(server.fetch(f"/api/v1/{name}")[1])
+            == json.loads(server.fetch(f"{job}/{name}")[1])
+            == server.json(name)
+        )
     assert server.json("recordings")[0]["recordings"][0]["max_entries"] == 2000
     assert pickle.loads(server.fetch(f"{job}/snapshot.pickle")[1]) == server.export()
     assert b'"peak_requested_bytes":31457280' in server.fetch(f"{job}/report.html")[1]
@@ -96,10 +120,15 @@ def test_top_puts_the_fullest_first_and_names_cannot_drive_the_terminal(server, 
     roomy.do("flush")
     for command in ("top", "jobs", "stats", "summary"):
         assert "\x1b" not in server.cli(command).stdout
-    assert [line.split()[0] for line in server.cli("top").stdout.splitlines()[3:]] == ['a"b\\c?[0]/é?[2J%', "roomy"]
+    assert [line.split()[0] for line in server.cli("top").stdout.splitlines()[3:]] == [
+        'a"b\\c?[0]/é?[2J%',
+        "roomy",
+    ]
 
     ours, theirs = pty.openpty()
-    with subprocess.Popen([VRAMSCOPE, "top", "--server", server.grpc], stdin=theirs, stdout=theirs, env=environment()) as top:
+    with subprocess.Popen(
+        [VRAMSCOPE, "top", "--server", server.grpc], stdin=theirs, stdout=theirs, env=environment()
+    ) as top:
         shown = b""
         os.write(ours, b"a")
         while not re.search(rb"TREND\s+roomy", shown):

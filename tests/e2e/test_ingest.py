@@ -16,7 +16,15 @@ def hello(api, **fields):
 
 def batch(api, sequence, first_event=0, data=None, **columns):
     """One segment_alloc, after an empty baseline."""
-    columns = {"actions": bytes([api.ACTION_SEGMENT_ALLOC]), "time_deltas_us": [1], "address_deltas": [sequence << 30], "sizes": [1 << 21], "stacks": [0], "lanes": [0], **columns}
+    columns = {
+        "actions": bytes([api.ACTION_SEGMENT_ALLOC]),
+        "time_deltas_us": [1],
+        "address_deltas": [sequence << 30],
+        "sizes": [1 << 21],
+        "stacks": [0],
+        "lanes": [0],
+        **columns,
+    }
     chunks = [api.Chunk(layout=api.Layout())] if sequence == 1 else []
     chunks.append(api.Chunk(first_event=first_event, events=api.Events(lane_table=[api.Lane()], **columns)))
     frames = [data or zstandard.compress(chunk.SerializeToString()) for chunk in chunks]
@@ -31,7 +39,10 @@ def batch(api, sequence, first_event=0, data=None, **columns):
 
 
 def send(api, channel, *messages):
-    return [answer.acknowledgement.sequence for answer in api.IngestStub(channel).Connect(iter(messages), timeout=60)]
+    return [
+        answer.acknowledgement.sequence
+        for answer in api.IngestStub(channel).Connect(iter(messages), timeout=60)
+    ]
 
 
 def test_a_resent_batch_is_acknowledged_and_counted_once(server, api, channel):
@@ -60,7 +71,12 @@ def test_a_malformed_batch_ends_the_stream_and_nothing_after_it_is_stored(server
 
 
 def test_a_stream_must_begin_with_one_good_hello(server, api, channel):
-    for messages in ([batch(api, 1)], [hello(api, process_id="../x")], [hello(api, job="x" * 256)], [hello(api), hello(api)]):
+    for messages in (
+        [batch(api, 1)],
+        [hello(api, process_id="../x")],
+        [hello(api, job="x" * 256)],
+        [hello(api), hello(api)],
+    ):
         with pytest.raises(grpc.RpcError) as caught:
             send(api, channel, *messages)
         assert caught.value.code().name == "INVALID_ARGUMENT"

@@ -4,7 +4,20 @@ import json
 import subprocess
 
 import pytest
-from harness import BUILD, MIB, PROGRAMS, ROOT, SIMPYTHON, TOOLS, TRAIN, environment, json_of, load, vramscope, wait_for
+from harness import (
+    BUILD,
+    MIB,
+    PROGRAMS,
+    ROOT,
+    SIMPYTHON,
+    TOOLS,
+    TRAIN,
+    environment,
+    json_of,
+    load,
+    vramscope,
+    wait_for,
+)
 from samples import blocks_of
 
 pytestmark = pytest.mark.full
@@ -25,7 +38,9 @@ COUNTERS = {
 
 @pytest.fixture(scope="module", autouse=True)
 def adapter():
-    assert vramscope("build-adapter", "--python", SIMPYTHON).stdout.startswith(f"{BUILD}/adapters/adapter-torch2.10")
+    assert vramscope("build-adapter", "--python", SIMPYTHON).stdout.startswith(
+        f"{BUILD}/adapters/adapter-torch2.10"
+    )
 
 
 def beside_pytorch(server, name, *script, **env):
@@ -50,26 +65,41 @@ def assert_same_as_pytorch(server, name):
 
     assert layout(ours) == layout(theirs)
     for row, stats in zip(server.json("stats", "--job", name), theirs["stats"]):
-        assert {key: row[key] for key in COUNTERS} == {key: stats[their_key] for key, their_key in COUNTERS.items()}
+        assert {key: row[key] for key in COUNTERS} == {
+            key: stats[their_key] for key, their_key in COUNTERS.items()
+        }
         assert (row["source"], row["dropped_events"]) == ("adapter", 0)
     # The replay derived every block's size, or the final snapshot would have shown otherwise.
-    for source in (server.json("summary", "--job", name), json_of("summary", server.folder / f"{name}.pickle")):
+    for source in (
+        server.json("summary", "--job", name),
+        json_of("summary", server.folder / f"{name}.pickle"),
+    ):
         assert [(row["estimated"], row["gaps"]) for row in source] == [(False, 0)] * len(theirs["stats"])
     return ours, theirs
 
 
 def test_two_training_jobs_at_once_equal_pytorchs_own_record_and_its_tools_accept_our_export(server):
-    jobs = {fault: beside_pytorch(server, fault, TRAIN, "--steps", "8", "--fault", fault) for fault in ("none", "kept-outputs")}
+    jobs = {
+        fault: beside_pytorch(server, fault, TRAIN, "--steps", "8", "--fault", fault)
+        for fault in ("none", "kept-outputs")
+    }
     for name, job in jobs.items():
         assert "vramscope" not in job.finish()
         ours, theirs = assert_same_as_pytorch(server, name)
         (summary,) = server.json("summary", "--job", name)
         assert summary["peak_allocated_bytes"] == theirs["stats"][0]["allocated_bytes.all.peak"]
         assert summary["peak_requested_bytes"] == theirs["stats"][0]["requested_bytes.all.peak"]
-        ranges = [[(entry["name"], entry["stage"]) for entry in snapshot["external_annotations"]] for snapshot in (ours, theirs)]
+        ranges = [
+            [(entry["name"], entry["stage"]) for entry in snapshot["external_annotations"]]
+            for snapshot in (ours, theirs)
+        ]
         assert ranges[0] == ranges[1] and ranges[0].count(("Optimizer.step#AdamW.step", "END")) == 8
 
-    nodes = {event["frames"][0]["name"] for event, their in zip(ours["device_traces"][0], theirs["device_traces"][0]) if event["frames"] and not their.get("frames")}
+    nodes = {
+        event["frames"][0]["name"]
+        for event, their in zip(ours["device_traces"][0], theirs["device_traces"][0])
+        if event["frames"] and not their.get("frames")
+    }
     assert {"AddmmBackward0", "NativeLayerNormBackward0"} <= nodes
     assert all(event["frames"] for event in ours["device_traces"][0] if event["action"] == "alloc")
     script = (
@@ -77,12 +107,20 @@ def test_two_training_jobs_at_once_equal_pytorchs_own_record_and_its_tools_accep
         "print(viz.segsum(s), viz.trace(s), len(viz.trace_plot(s)) > 1e6)"
     )
     printed = subprocess.check_output([SIMPYTHON, "-c", script, server.folder / "export.pickle"], text=True)
-    assert f"segments: {len(ours['segments'])}\n" in printed and "cudaMalloc(" in printed and printed.endswith("True\n")
+    assert (
+        f"segments: {len(ours['segments'])}\n" in printed
+        and "cudaMalloc(" in printed
+        and printed.endswith("True\n")
+    )
 
 
-@pytest.mark.parametrize("setting", ["", "expandable_segments:True", "max_split_size_mb:64", "roundup_power2_divisions:4"])
+@pytest.mark.parametrize(
+    "setting", ["", "expandable_segments:True", "max_split_size_mb:64", "roundup_power2_divisions:4"]
+)
 def test_random_traffic_with_streams_and_ooms_is_exact_under_each_allocator_setting(server, setting):
-    beside_pytorch(server, "ops", OPS, "3", "2500", SIMCUDA_MEMORY_MIB=2048, PYTORCH_ALLOC_CONF=setting).finish()
+    beside_pytorch(
+        server, "ops", OPS, "3", "2500", SIMCUDA_MEMORY_MIB=2048, PYTORCH_ALLOC_CONF=setting
+    ).finish()
     ours, _ = assert_same_as_pytorch(server, "ops")
     assert "oom" in {event["action"] for event in ours["device_traces"][0]}
 
@@ -96,15 +134,28 @@ def test_graphs_threads_generated_code_and_two_gpus_are_exact(server):
 def test_pytorch_rounds_as_our_allocator_does(server):
     torch_job, c_job = server.launch_torch("torch"), server.launch("c")
     torch_job.do("kept = []")
-    for size, allocated, reserved in [(256, 512, 2), (512, 1024, 2), (800, 2048, 2), (1024, 3072, 2), (4_000_000, 4_003_328, 22)]:
+    for size, allocated, reserved in [
+        (256, 512, 2),
+        (512, 1024, 2),
+        (800, 2048, 2),
+        (1024, 3072, 2),
+        (4_000_000, 4_003_328, 22),
+    ]:
         torch_job.do(f"kept.append(empty({size})), vramscope.flush()")
         c_job.do(f"alloc {size}")
         c_job.do("flush")
-        assert torch_job.do("torch.cuda.memory_allocated(), torch.cuda.memory_reserved()") == [allocated, reserved * MIB]
-        assert [(row["allocated_bytes"], row["reserved_bytes"]) for row in server.json("stats")] == [(allocated, reserved * MIB)] * 2
+        assert torch_job.do("torch.cuda.memory_allocated(), torch.cuda.memory_reserved()") == [
+            allocated,
+            reserved * MIB,
+        ]
+        assert [(row["allocated_bytes"], row["reserved_bytes"]) for row in server.json("stats")] == [
+            (allocated, reserved * MIB)
+        ] * 2
 
 
-def test_a_job_whose_main_thread_is_stuck_with_the_gil_is_controlled_and_its_report_has_the_old_blocks(server, api, channel, page):
+def test_a_job_whose_main_thread_is_stuck_with_the_gil_is_controlled_and_its_report_has_the_old_blocks(
+    server, api, channel, page
+):
     job = server.launch_torch("job", "--enabled", "none")
     assert job.do("torch.cuda.is_initialized()") is False
     job.do(f"old = empty({30 * MIB}); empty({50 * MIB}); vramscope.flush()")
@@ -118,7 +169,10 @@ def test_a_job_whose_main_thread_is_stuck_with_the_gil_is_controlled_and_its_rep
     control, request = api.ControlStub(channel), api.CommandRequest(selector=api.Selector(job="job"))
     assert server.json("reset-peak", "--job", "job")[0]["previous_peak_allocated_bytes"] == 56 * MIB
     assert control.ResetPeak(request).results[0].answer.previous_peak_allocated_bytes == 42 * MIB
-    assert server.json("snapshot", "--job", "job")[0]["ok"] and control.TakeSnapshot(request).results[0].answer.ok
+    assert (
+        server.json("snapshot", "--job", "job")[0]["ok"]
+        and control.TakeSnapshot(request).results[0].answer.ok
+    )
     assert server.json("stop", "--job", "job")[0]["ok"]
     server.cli("report", "--job", "job", "-o", server.folder / "r.html")
     assert control.StartRecording(api.StartRecordingRequest(selector=request.selector)).results[0].answer.ok
@@ -135,7 +189,9 @@ def test_the_python_api_starts_annotates_snapshots_and_stops(server, tmp_path):
     assert "ValueError: context must be" in job.attempt("vramscope.start(context='some')")["error"]
     recording = job.do("vramscope.start(stacks='all', max_entries=0)")
     job.do("torch.cuda.init()")
-    job.do("def make():\n  with vramscope.range('mine'), torch.profiler.record_function('theirs'):\n    return empty(1000)")
+    job.do(
+        "def make():\n  with vramscope.range('mine'), torch.profiler.record_function('theirs'):\n    return empty(1000)"
+    )
     job.do(f"kept = make(); vramscope.step(); empty({MIB})")
     assert job.do("vramscope.reset_peak(), torch.cuda.max_memory_allocated()") == [MIB + 1024, 1024]
     assert job.do("vramscope.stats().lifetime_peak_allocated_bytes") == MIB + 1024
@@ -147,13 +203,22 @@ def test_the_python_api_starts_annotates_snapshots_and_stops(server, tmp_path):
     begun = [entry["name"] for entry in snapshot["external_annotations"] if entry["stage"] == "START"]
     assert begun == ["mine", "theirs", "vramscope.step"]
     names = [frame["name"].split("(")[0] for frame in snapshot["segments"][0]["blocks"][0]["frames"]]
-    in_call_order = ["at::native::empty_cuda", "<lambda>", "make", "<module>", "PyEval_EvalCode", "Py_BytesMain"]
+    in_call_order = [
+        "at::native::empty_cuda",
+        "<lambda>",
+        "make",
+        "<module>",
+        "PyEval_EvalCode",
+        "Py_BytesMain",
+    ]
     assert sorted(in_call_order, key=names.index) == in_call_order
 
 
 def test_commands_leave_a_graph_capture_alone(server):
     job = server.launch_torch("job")
-    job.do(f"graph = torch.cuda.CUDAGraph(); capture = torch.cuda.graph(graph); capture.__enter__(); kept = empty({MIB})")
+    job.do(
+        f"graph = torch.cuda.CUDAGraph(); capture = torch.cuda.graph(graph); capture.__enter__(); kept = empty({MIB})"
+    )
     job.do("vramscope.flush()")
     (started,) = server.json("start", "--all")
     assert started["ok"] and not started["cache_emptied"] and "being captured" in started["note"]
@@ -182,7 +247,9 @@ def test_forked_workers_and_grpcio_leave_output_and_exit_status_unchanged(server
     """grpcio's wheel must be one for PyTorch's Python."""
     packages = TOOLS / "torch-grpcio"
     if not packages.exists():
-        subprocess.run([SIMPYTHON, "-m", "pip", "install", "-q", "--target", tmp_path / "grpcio", "grpcio"], check=True)
+        subprocess.run(
+            [SIMPYTHON, "-m", "pip", "install", "-q", "--target", tmp_path / "grpcio", "grpcio"], check=True
+        )
         subprocess.run(["mv", tmp_path / "grpcio", packages], check=True)
     env, command = {"PYTHONPATH": packages, "GRPC_VERBOSITY": "NONE"}, [SIMPYTHON, PROGRAMS / "busy_host.py"]
     alone = subprocess.run(command, env=environment(**env), capture_output=True, text=True)
@@ -197,26 +264,60 @@ def test_forked_workers_and_grpcio_leave_output_and_exit_status_unchanged(server
 
 
 def test_torchrun_needs_no_edit_and_its_ranks_build_one_adapter_together(server, tmp_path):
-    torchrun = [SIMPYTHON, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    server.cli("run", "--", *torchrun, TRAIN, "--steps", "2", "--layers", "1", env={"VRAMSCOPE_CACHE": tmp_path / "cache"})
+    torchrun = [
+        SIMPYTHON,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    server.cli(
+        "run",
+        "--",
+        *torchrun,
+        TRAIN,
+        "--steps",
+        "2",
+        "--layers",
+        "1",
+        env={"VRAMSCOPE_CACHE": tmp_path / "cache"},
+    )
     rows = server.json("stats")
-    assert [(row["job"], row["rank"], row["source"]) for row in rows] == [("train.py", rank, "adapter") for rank in (0, 1)]
+    assert [(row["job"], row["rank"], row["source"]) for row in rows] == [
+        ("train.py", rank, "adapter") for rank in (0, 1)
+    ]
     assert rows[0]["events"] == rows[1]["events"] > 0 and len(server.json("jobs")) == 1
     assert len(list((tmp_path / "cache").glob("*.so"))) == 1
 
 
 def test_a_forked_worker_that_is_first_to_use_cuda_is_recorded_to_its_end(server):
     job = server.launch_torch("job")
-    job.do("import multiprocessing\nworker = multiprocessing.get_context('fork').Process(target=lambda: empty(100))")
+    job.do(
+        "import multiprocessing\nworker = multiprocessing.get_context('fork').Process(target=lambda: empty(100))"
+    )
     job.do("worker.start(), worker.join()")
     job.finish()
-    assert [(row["state"], row["events"], row["peak_allocated_bytes"]) for row in server.json("stats")] == [("exited", 4, 512)]
+    assert [(row["state"], row["events"], row["peak_allocated_bytes"]) for row in server.json("stats")] == [
+        ("exited", 4, 512)
+    ]
 
 
 def test_with_no_compiler_the_job_runs_on_with_one_warning_and_counters(server, tmp_path):
     job = server.launch_torch("job", VRAMSCOPE_CACHE=tmp_path / "cache", CXX="no-such-compiler")
     job.do("kept = empty(1000); empty(5000)")
-    wait_for(lambda: [row for row in server.json("stats") if (row["source"], row["allocated_bytes"]) == ("counters", 1024)])
+    wait_for(
+        lambda: [
+            row
+            for row in server.json("stats")
+            if (row["source"], row["allocated_bytes"]) == ("counters", 1024)
+        ]
+    )
     assert "no-such-compiler" in server.json("start", "--all", status=1)[0]["error"]
     assert server.json("reset-peak", "--all")[0]["previous_peak_allocated_bytes"] == 6144
     errors = job.finish()
@@ -224,8 +325,15 @@ def test_with_no_compiler_the_job_runs_on_with_one_warning_and_counters(server, 
 
 
 def test_an_allocator_that_cannot_be_observed_is_named(server, tmp_path):
-    source = "void *get(long size, int gpu, void *stream) { return (void *)0x200000000000; }\nvoid put(void) {}"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "plug.so"], input=source, text=True, check=True)
+    source = (
+        "void *get(long size, int gpu, void *stream) { return (void *)0x200000000000; }\nvoid put(void) {}"
+    )
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "plug.so"],
+        input=source,
+        text=True,
+        check=True,
+    )
     job = server.launch_torch("job")
     plug = f"torch.cuda.memory.CUDAPluggableAllocator({json.dumps(str(tmp_path / 'plug.so'))}, 'get', 'put')"
     job.do(f"torch.cuda.memory.change_current_allocator({plug}); kept = empty(100); vramscope.flush()")
@@ -236,7 +344,20 @@ def test_an_allocator_that_cannot_be_observed_is_named(server, tmp_path):
 @pytest.mark.parametrize("prefix", ["python3.10", "python3.11", "python3.12", "torch", "python3.14"])
 def test_frames_read_without_the_gil_equal_each_pythons_own(prefix, tmp_path):
     sources = ROOT / "client/python/vramscope/adapter"
-    includes = [f"-I{folder}" for folder in (*(TOOLS / prefix / "include").glob("python3.*"), ROOT, ROOT / "client/include", sources)]
+    includes = [
+        f"-I{folder}"
+        for folder in (
+            *(TOOLS / prefix / "include").glob("python3.*"),
+            ROOT,
+            ROOT / "client/include",
+            sources,
+        )
+    ]
     flags = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC", "-o", tmp_path / "probe.so"]
     subprocess.run(["cc", *flags, *includes, sources / "frames.c", PROGRAMS / "frames_probe.c"], check=True)
-    assert subprocess.check_output([TOOLS / prefix / "bin/python", PROGRAMS / "frames_probe.py", tmp_path / "probe.so"], text=True) == "203\n"
+    assert (
+        subprocess.check_output(
+            [TOOLS / prefix / "bin/python", PROGRAMS / "frames_probe.py", tmp_path / "probe.so"], text=True
+        )
+        == "203\n"
+    )

@@ -19,7 +19,12 @@ def line_of(marker):
 
 
 def live_blocks(snapshot):
-    return [block for segment in snapshot["segments"] for block in segment["blocks"] if block["state"] != "inactive"]
+    return [
+        block
+        for segment in snapshot["segments"]
+        for block in segment["blocks"]
+        if block["state"] != "inactive"
+    ]
 
 
 def test_native_stacks_have_functions_files_and_lines_with_inlined_calls(server):
@@ -27,7 +32,10 @@ def test_native_stacks_have_functions_files_and_lines_with_inlined_calls(server)
     job.do("alloc 100")
     job.finish()
     frames = live_blocks(server.export())[0]["frames"]
-    assert [(frame["name"], frame["line"]) for frame in frames[:2]] == [("inlined_allocate", line_of("site: inlined")), ("keep", line_of("site: keep"))]
+    assert [(frame["name"], frame["line"]) for frame in frames[:2]] == [
+        ("inlined_allocate", line_of("site: inlined")),
+        ("keep", line_of("site: keep")),
+    ]
     assert frames[0]["filename"].endswith("puppet.c") and "main" in [frame["name"] for frame in frames]
 
 
@@ -41,7 +49,9 @@ def test_native_stacks_have_functions_files_and_lines_with_inlined_calls(server)
         ("state", "all", 0, set(), True),
     ],
 )
-def test_enabled_and_context_decide_what_is_kept(server, enabled, context, events, with_stacks, block_has_stack):
+def test_enabled_and_context_decide_what_is_kept(
+    server, enabled, context, events, with_stacks, block_has_stack
+):
     job = server.launch("job", "--enabled", enabled, "--context", context)
     job.do("alloc 100")
     job.do(f"free {job.do('alloc 5000')}")
@@ -65,7 +75,9 @@ def test_max_entries_is_a_window_and_what_lies_before_it_is_deleted_with_totals_
 
     def count(condition):
         with contextlib.closing(sqlite3.connect(server.data / "catalog.sqlite")) as catalog:
-            return catalog.execute(f"SELECT count(*) FROM pieces WHERE track <> '' AND {condition}").fetchone()[0]
+            return catalog.execute(
+                f"SELECT count(*) FROM pieces WHERE track <> '' AND {condition}"
+            ).fetchone()[0]
 
     for round_number in (1, 2, 3):
         job.do("churn 90000")
@@ -74,10 +86,16 @@ def test_max_entries_is_a_window_and_what_lies_before_it_is_deleted_with_totals_
     job.finish()
     assert count("NOT after_key AND end_event BETWEEN 10000 AND 250000") == 0
     (summary,) = server.json("summary")
-    assert (summary["events"], summary["peak_requested_bytes"], summary["missing_events"]) == (1000, 90 * MIB + 777, 0)
+    assert (summary["events"], summary["peak_requested_bytes"], summary["missing_events"]) == (
+        1000,
+        90 * MIB + 777,
+        0,
+    )
     assert server.json("stats")[0]["events"] == 7 + 3 * 272000
     snapshot = server.export()
-    assert len(snapshot["device_traces"][0]) == 1000 and live_blocks(snapshot)[0]["frames"][1]["name"] == "keep"
+    assert (
+        len(snapshot["device_traces"][0]) == 1000 and live_blocks(snapshot)[0]["frames"][1]["name"] == "keep"
+    )
     assert server.export("--snapshot", early) == before
 
 
@@ -91,8 +109,13 @@ def test_a_program_controls_its_own_recording_and_a_restart_keeps_stacks(server)
     assert "max_entries" in job.attempt(f"start {ALL} {CONTEXT_ALL} 5")["error"]
     job.do("stop")
     job.finish()
-    assert [recording["recording_id"] for recording in server.json("recordings")[0]["recordings"]] == [first, second]
-    assert [server.json("summary", "--recording", id)[0]["peak_requested_bytes"] for id in (first, second)] == [100, MIB + 100]
+    assert [recording["recording_id"] for recording in server.json("recordings")[0]["recordings"]] == [
+        first,
+        second,
+    ]
+    assert [
+        server.json("summary", "--recording", id)[0]["peak_requested_bytes"] for id in (first, second)
+    ] == [100, MIB + 100]
     assert live_blocks(server.export())[0]["frames"][1]["name"] == "keep"
 
 
@@ -102,7 +125,10 @@ def test_only_gpus_in_use_are_shown(server):
     job.do("snapshot")
     job.do("alloc 2000 1")
     job.finish()
-    assert [(row["gpu"], row["allocated_bytes"], row["uuid"][-2:]) for row in server.json("stats")] == [(1, 2048, "02"), (3, 512, "04")]
+    assert [(row["gpu"], row["allocated_bytes"], row["uuid"][-2:]) for row in server.json("stats")] == [
+        (1, 2048, "02"),
+        (3, 512, "04"),
+    ]
     assert [len(trace) for trace in server.export()["device_traces"]] == [0, 2, 0, 2]
 
 

@@ -9,7 +9,24 @@ import sys
 import pytest
 from harness import BUILD, PROGRAMS, PUPPET, ROOT, environment, json_of, vramscope, wait_for
 
-COMMANDS = ["serve", "run", "jobs", "stats", "top", "start", "stop", "snapshot", "reset-peak", "recordings", "export", "import", "report", "summary", "diff", "build-adapter"]
+COMMANDS = [
+    "serve",
+    "run",
+    "jobs",
+    "stats",
+    "top",
+    "start",
+    "stop",
+    "snapshot",
+    "reset-peak",
+    "recordings",
+    "export",
+    "import",
+    "report",
+    "summary",
+    "diff",
+    "build-adapter",
+]
 
 
 def test_output_input_and_exit_status_are_the_jobs(server):
@@ -36,7 +53,9 @@ def test_a_signal_reaches_the_job_once_whether_sent_to_run_or_to_its_group(serve
 def test_with_no_server_a_report_is_written_and_nothing_is_left(tmp_path):
     scratch = tmp_path / "tmp"
     scratch.mkdir()
-    done = vramscope("run", "--job", "a/b", "--", PUPPET, input="alloc 12345\n", cwd=tmp_path, env={"TMPDIR": scratch})
+    done = vramscope(
+        "run", "--job", "a/b", "--", PUPPET, input="alloc 12345\n", cwd=tmp_path, env={"TMPDIR": scratch}
+    )
     assert done.stderr == "vramscope: wrote vramscope-a_b.html\n"
     assert '"peak_requested_bytes":12345' in (tmp_path / "vramscope-a_b.html").read_text()
     assert not list(scratch.iterdir())
@@ -52,7 +71,9 @@ def test_a_report_from_a_server_has_only_this_run(server, tmp_path):
 def test_with_the_aggregator_absent_the_job_is_unchanged_and_one_line_says_so(server):
     server.stop()
     script = "alloc 100\nchurn 1000\nstats\n"
-    alone = subprocess.run([PUPPET], input=script, env=environment(), capture_output=True, text=True, check=True)
+    alone = subprocess.run(
+        [PUPPET], input=script, env=environment(), capture_output=True, text=True, check=True
+    )
     done = server.cli("run", "--", PUPPET, input=script)
     assert done.stdout == alone.stdout and done.stderr.count("\n") == 1 and server.grpc in done.stderr
     assert "vramscope serve" in server.cli("jobs", status=1).stderr
@@ -63,7 +84,11 @@ def test_with_the_aggregator_absent_the_job_is_unchanged_and_one_line_says_so(se
     [
         ({}, "puppet", 0),
         ({"SLURM_JOB_NAME": "pretrain", "SLURM_PROCID": 3}, "pretrain", 3),
-        ({"SLURM_JOB_NAME": "pretrain", "SLURM_PROCID": 3, "RANK": 25, "TORCHELASTIC_RUN_ID": "none"}, "pretrain", 25),
+        (
+            {"SLURM_JOB_NAME": "pretrain", "SLURM_PROCID": 3, "RANK": 25, "TORCHELASTIC_RUN_ID": "none"},
+            "pretrain",
+            25,
+        ),
         ({"OMPI_COMM_WORLD_RANK": 2}, "puppet", 2),
         ({"HOSTNAME": "finetune-4", "JOB_COMPLETION_INDEX": 4}, "finetune", 4),
     ],
@@ -86,7 +111,9 @@ def test_every_command_has_help_and_a_line_in_the_manual(command):
     assert f"\n  {command} " in vramscope("--help").stdout
     manual = (ROOT / "docs/cli.md").read_text()
     assert f"`{command}" in manual
-    assert [flag for flag in re.findall(r"--[a-z-]+", vramscope(command, "--help").stdout) if flag not in manual] == []
+    assert [
+        flag for flag in re.findall(r"--[a-z-]+", vramscope(command, "--help").stdout) if flag not in manual
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -116,7 +143,11 @@ def test_bad_usage_says_what_to_do(arguments, advice, tmp_path):
 
 def test_a_second_aggregator_refuses_the_same_port_or_folder(server, tmp_path):
     free = "127.0.0.1:0"
-    for data, grpc, http, words in [(tmp_path / "b", server.grpc, free, "--grpc"), (tmp_path / "b", free, server.http, "--http"), (server.data, free, free, "another aggregator")]:
+    for data, grpc, http, words in [
+        (tmp_path / "b", server.grpc, free, "--grpc"),
+        (tmp_path / "b", free, server.http, "--http"),
+        (server.data, free, free, "another aggregator"),
+    ]:
         assert words in vramscope("serve", "--data", data, "--grpc", grpc, "--http", http, status=1).stderr
     assert server.json("jobs") == []
 
@@ -131,7 +162,13 @@ def test_the_library_needs_only_libc_and_exports_only_its_api():
 
 
 def test_the_demo_runs_jobs_of_which_one_leaks():
-    env = environment(VRAMSCOPE_BUILD=BUILD, VRAMSCOPE_GRPC="127.0.0.1:0", VRAMSCOPE_HTTP="127.0.0.1:0", LD_LIBRARY_PATH="", CUDA_VISIBLE_DEVICES="")
+    env = environment(
+        VRAMSCOPE_BUILD=BUILD,
+        VRAMSCOPE_GRPC="127.0.0.1:0",
+        VRAMSCOPE_HTTP="127.0.0.1:0",
+        LD_LIBRARY_PATH="",
+        CUDA_VISIBLE_DEVICES="",
+    )
     with subprocess.Popen([ROOT / "scripts/demo", "100"], env=env, stdout=subprocess.PIPE, text=True) as demo:
         try:
             printed = "".join(iter(demo.stdout.readline, "Ctrl-C ends the demo.\n"))
@@ -140,7 +177,9 @@ def test_the_demo_runs_jobs_of_which_one_leaks():
 
             def leaked():
                 jobs = {job["job"]: job["allocated_bytes"] for job in json_of("jobs", "--server", address)}
-                return len(jobs) == 3 and jobs["finetune-leaky"] > jobs["pretrain"] / 2 + (4 << 20) > 200 << 20
+                return (
+                    len(jobs) == 3 and jobs["finetune-leaky"] > jobs["pretrain"] / 2 + (4 << 20) > 200 << 20
+                )
 
             wait_for(leaked)
         finally:

@@ -42,7 +42,9 @@ def click(page, selector):
 def point(page, across, up):
     """A place on the timeline: a share of its width, and pixels above its axis."""
     box = page.locator("#timeline").bounding_box()
-    return box["x"] + PLOT_LEFT + across * (box["width"] - PLOT_LEFT - PLOT_RIGHT), box["y"] + box["height"] - PLOT_BOTTOM - up
+    return box["x"] + PLOT_LEFT + across * (box["width"] - PLOT_LEFT - PLOT_RIGHT), box["y"] + box[
+        "height"
+    ] - PLOT_BOTTOM - up
 
 
 def highest(page):
@@ -58,7 +60,9 @@ def rows(page, holder="#panel"):
 
 
 def facts(page):
-    return dict(zip(page.locator("#details dt").all_inner_texts(), page.locator("#details dd").all_inner_texts()))
+    return dict(
+        zip(page.locator("#details dt").all_inner_texts(), page.locator("#details dd").all_inner_texts())
+    )
 
 
 @pytest.fixture
@@ -77,7 +81,10 @@ def test_it_opens_with_the_answer_and_makes_no_request(rich, tmp_path):
     assert rich.get_attribute("#peak strong", "title") == "73,401,320 bytes"
     assert "4.0 ms in" in rich.inner_text("#when") and "event 5 of 10" in rich.inner_text("#when")
     assert rich.inner_text("#worst strong") == "rank 0, GPU 0" and "unknown" in rich.inner_text("#headroom")
-    assert rows(rich, "#holders")[0] == "50.00 MiB 71.4% forward.py:7 forward → lib_attention.py:13 lib_attention"
+    assert (
+        rows(rich, "#holders")[0]
+        == "50.00 MiB 71.4% forward.py:7 forward → lib_attention.py:13 lib_attention"
+    )
     assert "Out of memory once: 900.00 MiB was asked for with 3.00 MiB free" in rich.inner_text("#answer")
     assert highest(rich) == 70 * MIB + 1000
 
@@ -86,7 +93,12 @@ def test_it_opens_with_the_answer_and_makes_no_request(rich, tmp_path):
 @pytest.mark.parametrize("name", REAL)
 def test_every_view_of_a_real_snapshot_draws_with_the_exact_peak(page, tmp_path, real_snapshots, name):
     open_report(page, tmp_path, real_snapshots / name)
-    for keys, expected in [("2", REAL[name][2]), ("m3", REAL[name][2]), ("m4", REAL[name][4]), ("mx1", REAL[name][2])]:
+    for keys, expected in [
+        ("2", REAL[name][2]),
+        ("m3", REAL[name][2]),
+        ("m4", REAL[name][4]),
+        ("mx1", REAL[name][2]),
+    ]:
         press(page, *keys)
         assert highest(page) == expected and page.inner_text("#panel")
     assert len(page.requests) == 1
@@ -98,11 +110,23 @@ def test_a_click_on_a_band_shows_its_stack_sizes_stream_and_lifetime(rich):
     rich.mouse.click(*point(rich, 6.5 / 11, 150))
     settle(rich)
     shown = facts(rich)
-    assert (shown["Requested"], shown["Stream"], shown["Lifetime"]) == ("50.00 MiB (52,428,800 B)", "default", "3.0 ms, 3 events")
-    assert rich.locator("#details li.own").all_inner_texts() == ["forward\n/work/forward.py:7", "main\n/work/main.py:4", "release\n/work/release.py:7"]
+    assert (shown["Requested"], shown["Stream"], shown["Lifetime"]) == (
+        "50.00 MiB (52,428,800 B)",
+        "default",
+        "3.0 ms, 3 events",
+    )
+    assert rich.locator("#details li.own").all_inner_texts() == [
+        "forward\n/work/forward.py:7",
+        "main\n/work/main.py:4",
+        "release\n/work/release.py:7",
+    ]
     assert "at event 6" in rich.inner_text("#moment")
     press(rich, "ArrowDown")
-    assert (facts(rich)["Requested"], facts(rich)["Rounded to"], facts(rich)["Freed"]) == ("1000 B", "1.00 KiB (1,024 B)", "never: it is live at the end")
+    assert (facts(rich)["Requested"], facts(rich)["Rounded to"], facts(rich)["Freed"]) == (
+        "1000 B",
+        "1.00 KiB (1,024 B)",
+        "never: it is live at the end",
+    )
 
 
 def test_the_table_sorts_follows_the_cursor_and_is_searched(rich):
@@ -115,7 +139,11 @@ def test_the_table_sorts_follows_the_cursor_and_is_searched(rich):
     before = picture(rich)
     rich.fill("#search", "MAIN linear")
     settle(rich)
-    assert len(rows(rich)) == 1 and rich.inner_text("#found") == "1 stack matches, with 20.00 MiB." and picture(rich) != before
+    assert (
+        len(rows(rich)) == 1
+        and rich.inner_text("#found") == "1 stack matches, with 20.00 MiB."
+        and picture(rich) != before
+    )
     click(rich, "#panel tbody tr")
     assert facts(rich)["At the peak"] == "20.00 MiB, in 1 block"
 
@@ -127,7 +155,11 @@ def test_the_flame_graph_sets_the_users_frames_apart_and_zooms(rich):
         return rich.locator(f".flame button:has-text('{name}')").bounding_box()["width"]
 
     assert width("load_weights") / width("all ·") == pytest.approx(20 / 70, abs=0.01)
-    assert [text.split()[0] for text in rich.locator(".flame .own").all_inner_texts()] == ["main", "forward", "load_weights"]
+    assert [text.split()[0] for text in rich.locator(".flame .own").all_inner_texts()] == [
+        "main",
+        "forward",
+        "load_weights",
+    ]
     click(rich, ".flame button:has-text('load_weights')")
     assert width("lib_linear") == width("all ·")
     click(rich, "#own")
@@ -139,7 +171,10 @@ def test_the_segment_views_show_any_moment(rich):
     assert highest(rich) == 102 * MIB
     rich.mouse.click(*point(rich, 9.5 / 11, 100))
     settle(rich)
-    assert (facts(rich)["Size"], facts(rich)["In use"]) == ("100.00 MiB (104,857,600 B)", "24.00 MiB, in 2 blocks")
+    assert (facts(rich)["Size"], facts(rich)["In use"]) == (
+        "100.00 MiB (104,857,600 B)",
+        "24.00 MiB, in 2 blocks",
+    )
     click(rich, "text=Segment map")
     assert "100.00 MiB in 1 segment; 76.00 MiB free" in rich.inner_text("#panel")
     rich.locator(".map").first.click(position={"x": 20, "y": 8})
@@ -159,7 +194,9 @@ def test_the_difference_between_moments_and_between_ranks(page, tmp_path):
     for rank, steps in enumerate((10, 30, 20)):
         save(tmp_path / f"ranks/rank{rank}.pickle", training_snapshot(steps, None))
     open_report(page, tmp_path, tmp_path / "ranks")
-    assert [row[:6] for row in rows(page, "#ranks")] == ["rank 1", "rank 2", "rank 0"] and page.locator("#ranks svg").count() == 3
+    assert [row[:6] for row in rows(page, "#ranks")] == ["rank 1", "rank 2", "rank 0"] and page.locator(
+        "#ranks svg"
+    ).count() == 3
     page.select_option("#jump", label="The end")
     click(page, "#tab >> text=Difference")
     assert rows(page)[1].startswith("+120.00 KiB +30 0 B 120.00 KiB leak.py:4")
@@ -205,7 +242,9 @@ def test_zoom_pan_and_every_choice_are_restored_by_the_url(rich, browser):
     assert picture(again) == picture(rich) and again.inner_text("body") == rich.inner_text("body")
     assert again.get_attribute("html", "data-theme") == "dark"
     again.close()
-    rich.goto(rich.url.split("#")[0] + "#track=9&at=1e9&mode=x&from=NaN&to=-4&baseAt=0.5&tab=diff&stack=77777")
+    rich.goto(
+        rich.url.split("#")[0] + "#track=9&at=1e9&mode=x&from=NaN&to=-4&baseAt=0.5&tab=diff&stack=77777"
+    )
     expect(rich.locator("#change")).to_contain_text("+70.00 MiB")
 
 
@@ -244,7 +283,11 @@ def test_hostile_names_in_a_job_a_file_and_an_annotation_stay_text(server, page,
     click(page, "#panel tbody tr:has-text('模型')")
     assert f"C:\\Users\\é\\{HOSTILE}.py:1" in page.inner_text("#details")
     press(page, "2", "3", "4")
-    assert page.locator("img").count() == 0 and page.title() == f"{HOSTILE} · vramscope" and len(page.requests) == 1
+    assert (
+        page.locator("img").count() == 0
+        and page.title() == f"{HOSTILE} · vramscope"
+        and len(page.requests) == 1
+    )
 
 
 def test_a_snapshot_with_no_times_has_only_the_event_axis(page, tmp_path):
@@ -267,7 +310,9 @@ def test_a_long_history_is_aggregated_says_so_and_keeps_a_one_event_spike(page, 
 def test_detail_that_does_not_fit_is_said_to_be_missing(page, tmp_path, long_file):
     small = save(tmp_path / "small", training_snapshot(1, None))
     open_report(page, tmp_path, long_file, *[small] * 40, fragment="#from=1000&to=2000&at=1500")
-    assert "did not fit this file" in page.inner_text("#note") and "the highest near it" in page.inner_text("#panel")
+    assert "did not fit this file" in page.inner_text("#note") and "the highest near it" in page.inner_text(
+        "#panel"
+    )
     press(page, "0")
     assert highest(page) == LONG_PEAK
     click(page, "#ranks >> text=Show more")
@@ -291,7 +336,10 @@ def test_the_served_viewer_fetches_the_same_detail_that_a_file_embeds(server, pa
 
 def test_gaps_windows_and_counters_alone_are_each_explained(server, page, tmp_path):
     gappy, windowed = server.launch("job", RANK=0), server.launch("job", "--max-entries", "1000", RANK=1)
-    counted, stateful = server.launch("job", "--enabled", "none", RANK=2), server.launch("job", "--enabled", "state", RANK=3)
+    counted, stateful = (
+        server.launch("job", "--enabled", "none", RANK=2),
+        server.launch("job", "--enabled", "state", RANK=3),
+    )
     for job in server.jobs:
         job.do(f"free {job.do(f'alloc {20 * MIB}')}")
         job.do("flush")
@@ -306,7 +354,9 @@ def test_gaps_windows_and_counters_alone_are_each_explained(server, page, tmp_pa
         job.do("flush")
         job.finish()
     open_report(page, tmp_path, "--server", server.grpc)
-    assert page.inner_text("#peak strong") == "≥ 90.00 MiB" and "events are missing" in page.inner_text("#answer")
+    assert page.inner_text("#peak strong") == "≥ 90.00 MiB" and "events are missing" in page.inner_text(
+        "#answer"
+    )
     assert "Gap at event" in page.inner_text("#jump") and page.inner_text("#headroom strong") == "79.89 GiB"
     press(page, "+", "+", "3")
     assert highest(page) == 90 * MIB

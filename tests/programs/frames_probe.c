@@ -18,7 +18,8 @@ VS_API const char *probe(void) {
   for (size_t i = 0; i < count; i++) {
     vs_python_describe(&frames[i], &site);
     bool is_anchored = frames[i].anchor >= floor && frames[i].anchor - floor < 1 << 20;
-    size += sprintf(text + size, "\n%s:%u:%s%s", site.filename, site.line, site.name, is_anchored ? "" : " adrift");
+    size += sprintf(text + size, "\n%s:%u:%s%s", site.filename, site.line, site.name,
+                    is_anchored ? "" : " adrift");
     floor = frames[i].anchor;
   }
   return text;

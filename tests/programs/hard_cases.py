@@ -13,7 +13,9 @@ with torch.cuda.graph(graph):
 
 # Each function is freed before the next is made, so their addresses repeat.
 for number in range(300):
-    source = "\n" * (number % 7) + f"def générée_{number}():\n    return torch.empty({number + 1}, device='cuda')"
+    source = (
+        "\n" * (number % 7) + f"def générée_{number}():\n    return torch.empty({number + 1}, device='cuda')"
+    )
     scope = {"torch": torch}
     exec(compile(source, f"C:\\程序\\𝓰{number}.py", "exec"), scope)
     scope.pop(f"générée_{number}")()

@@ -1,7 +1,8 @@
 /* A job that a test drives: it answers each line of its input with one line of JSON.
  *
  *   alloc BYTES [GPU] | free ADDRESS | churn PAIRS | threads | stats | reset | empty
- *   start ENABLED CONTEXT MAX_ENTRIES | stop | snapshot | flush | step | begin NAME | end NAME | fork */
+ *   start ENABLED CONTEXT MAX_ENTRIES | stop | snapshot | flush | step | begin NAME | end NAME |
+ * fork */
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -12,7 +13,8 @@
 
 #include <vramscope.h>
 
-static inline __attribute__((always_inline)) int inlined_allocate(void **pointer, size_t size_bytes, int gpu) {
+static inline __attribute__((always_inline)) int inlined_allocate(void **pointer, size_t size_bytes,
+                                                                  int gpu) {
   return vs_malloc(pointer, size_bytes, gpu, NULL); /* site: inlined */
 }
 
@@ -43,7 +45,8 @@ static uint64_t run_child(void) {
   return wait(&status) == child && status == 0 && wait(&status) < 0;
 }
 
-static int obey(const char *verb, const char *text, const uint64_t *numbers, uint64_t *result, vs_id *id) {
+static int obey(const char *verb, const char *text, const uint64_t *numbers, uint64_t *result,
+                vs_id *id) {
 #define ON(name) if (strcmp(verb, name) == 0)
   pthread_t thread;
   vs_stats stats;
@@ -55,7 +58,9 @@ static int obey(const char *verb, const char *text, const uint64_t *numbers, uin
   ON("snapshot") return vs_snapshot(id);
   ON("flush") return vs_flush(numbers[0] ? (uint32_t)numbers[0] : 60000);
   ON("start")
-  return vs_start(&(vs_options){(vs_enabled)numbers[0], (vs_context)numbers[1], VS_STACKS_PYTHON, (uint32_t)numbers[2]}, id);
+  return vs_start(&(vs_options){(vs_enabled)numbers[0], (vs_context)numbers[1], VS_STACKS_PYTHON,
+                                (uint32_t)numbers[2]},
+                  id);
   ON("churn") *result = churn(numbers[0]);
   ON("fork") *result = run_child();
   ON("stats") *result = vs_get_stats(0, &stats) == VS_OK ? stats.peak_allocated_bytes : 0;
@@ -63,7 +68,8 @@ static int obey(const char *verb, const char *text, const uint64_t *numbers, uin
   ON("begin") vs_range_begin(text);
   ON("end") vs_range_end(text);
   ON("threads")
-  for (int i = 0; i < 3 && pthread_create(&thread, NULL, churn_for_a_minute, NULL) == 0; i++) pthread_detach(thread);
+  for (int i = 0; i < 3 && pthread_create(&thread, NULL, churn_for_a_minute, NULL) == 0; i++)
+    pthread_detach(thread);
   return VS_OK;
 }
 

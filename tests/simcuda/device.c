@@ -97,7 +97,8 @@ int sim_free(uintptr_t address) {
   if (!address) return SIM_OK;
   pthread_mutex_lock(&lock);
   allocation *found =
-      allocations ? bsearch(&address, allocations, allocation_count, sizeof *found, compare_address) : NULL;
+      allocations ? bsearch(&address, allocations, allocation_count, sizeof *found, compare_address)
+                  : NULL;
   bool is_live = found && found->size_bytes;
   if (is_live) {
     used_bytes[found->device] -= found->size_bytes;

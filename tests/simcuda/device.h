@@ -1,7 +1,7 @@
 /* The simulated GPUs, under both the driver API and the runtime API.
  *
- * Memory is modelled: capacity, running out, virtual memory. Kernels do nothing, and device memory has
- * no contents. Addresses are handed out once and in order, so a run repeats exactly.
+ * Memory is modelled: capacity, running out, virtual memory. Kernels do nothing, and device memory
+ * has no contents. Addresses are handed out once and in order, so a run repeats exactly.
  *
  * SIMCUDA_MEMORY_MIB is each GPU's capacity (81920), and SIMCUDA_DEVICES is their number (1). */
 #ifndef SIMCUDA_DEVICE_H

@@ -2,7 +2,10 @@
  * the arguments need not be spelled out. */
 #include <string.h>
 
-#define NOOP(name) int name(void) { return 0; }
+#define NOOP(name)                                                                                 \
+  int name(void) {                                                                                 \
+    return 0;                                                                                      \
+  }
 
 NOOP(cudaLaunchKernel)
 NOOP(cudaLaunchKernelExC)
@@ -67,8 +70,9 @@ int cublasCreate_v2(void **handle) {
   return 0;
 }
 
-int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c, void *d, void *preference,
-                                   int wanted, void *results, int *found) {
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
+                                   void *d, void *preference, int wanted, void *results,
+                                   int *found) {
   enum { RESULT_BYTES = 96 };
   memset(results, 0, RESULT_BYTES);
   *found = 1;

@@ -1,4 +1,5 @@
-/* The runtime API of the simulated GPUs, for PyTorch. Build it with the headers of PyTorch's CUDA. */
+/* The runtime API of the simulated GPUs, for PyTorch. Build it with the headers of PyTorch's CUDA.
+ */
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -7,13 +8,21 @@
 #include "device.h"
 
 /* An A100. */
-static const struct cudaDeviceProp card = {
-      .name = "Simulated GPU", .major = 8, .warpSize = 32,
-      .multiProcessorCount = 108, .maxThreadsPerBlock = 1024, .maxThreadsPerMultiProcessor = 2048,
-      .maxThreadsDim = {1024, 1024, 64}, .maxGridSize = {INT32_MAX, 65535, 65535},
-      .sharedMemPerBlock = 49152, .sharedMemPerBlockOptin = 166912, .sharedMemPerMultiprocessor = 167936,
-      .regsPerBlock = 65536, .regsPerMultiprocessor = 65536, .maxBlocksPerMultiProcessor = 32,
-      .l2CacheSize = 40 << 20};
+static const struct cudaDeviceProp card = {.name = "Simulated GPU",
+                                           .major = 8,
+                                           .warpSize = 32,
+                                           .multiProcessorCount = 108,
+                                           .maxThreadsPerBlock = 1024,
+                                           .maxThreadsPerMultiProcessor = 2048,
+                                           .maxThreadsDim = {1024, 1024, 64},
+                                           .maxGridSize = {INT32_MAX, 65535, 65535},
+                                           .sharedMemPerBlock = 49152,
+                                           .sharedMemPerBlockOptin = 166912,
+                                           .sharedMemPerMultiprocessor = 167936,
+                                           .regsPerBlock = 65536,
+                                           .regsPerMultiprocessor = 65536,
+                                           .maxBlocksPerMultiProcessor = 32,
+                                           .l2CacheSize = 40 << 20};
 
 static _Thread_local cudaError_t last_error;
 static atomic_ullong capture_id;
@@ -28,180 +37,198 @@ static int unsupported(void) {
 }
 
 cudaError_t cudaMalloc(void **pointer, size_t size_bytes) {
-uintptr_t address;
-int error = sim_allocate(size_bytes, &address);
-*pointer = (void *)address;
-return remember(error);
+  uintptr_t address;
+  int error = sim_allocate(size_bytes, &address);
+  *pointer = (void *)address;
+  return remember(error);
 }
 
 cudaError_t cudaFree(void *pointer) {
-return remember(sim_free((uintptr_t)pointer));
+  return remember(sim_free((uintptr_t)pointer));
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
-*free_bytes = sim_free_bytes();
-*total_bytes = sim_capacity_bytes;
-return cudaSuccess;
+  *free_bytes = sim_free_bytes();
+  *total_bytes = sim_capacity_bytes;
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void **pointer, size_t size_bytes, unsigned flags) {
-return remember(posix_memalign(pointer, 4096, size_bytes) ? SIM_OUT_OF_MEMORY : SIM_OK);
+  return remember(posix_memalign(pointer, 4096, size_bytes) ? SIM_OUT_OF_MEMORY : SIM_OK);
 }
 
 cudaError_t cudaFreeHost(void *pointer) {
-free(pointer);
-return cudaSuccess;
+  free(pointer);
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemcpy(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind) {
-if (sim_is_on_device(to)) return cudaSuccess;
-if (sim_is_on_device(from)) memset(to, 0, size_bytes);
-else memmove(to, from, size_bytes);
-return cudaSuccess;
+  if (sim_is_on_device(to)) return cudaSuccess;
+  if (sim_is_on_device(from))
+    memset(to, 0, size_bytes);
+  else
+    memmove(to, from, size_bytes);
+  return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind, cudaStream_t stream) {
-return cudaMemcpy(to, from, size_bytes, kind);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  return cudaMemcpy(to, from, size_bytes, kind);
 }
 
 cudaError_t cudaGetLastError(void) {
-cudaError_t error = last_error;
-last_error = cudaSuccess;
-return error;
+  cudaError_t error = last_error;
+  last_error = cudaSuccess;
+  return error;
 }
 
 cudaError_t cudaPeekAtLastError(void) {
-return last_error;
+  return last_error;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
-*count = sim_device_count;
-return cudaSuccess;
+  *count = sim_device_count;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int *device) {
-*device = sim_current_device;
-return cudaSuccess;
+  *device = sim_current_device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-if (device < 0 || device >= sim_device_count) return remember(cudaErrorInvalidDevice);
-sim_current_device = device;
-return cudaSuccess;
+  if (device < 0 || device >= sim_device_count) return remember(cudaErrorInvalidDevice);
+  sim_current_device = device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaDriverGetVersion(int *version) {
-*version = CUDART_VERSION;
-return cudaSuccess;
+  *version = CUDART_VERSION;
+  return cudaSuccess;
 }
 
 cudaError_t cudaRuntimeGetVersion(int *version) {
-*version = CUDART_VERSION;
-return cudaSuccess;
+  *version = CUDART_VERSION;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device) {
-*properties = card;
-properties->totalGlobalMem = sim_capacity_bytes;
-properties->pciBusID = device;
-properties->uuid.bytes[15] = (char)(device + 1);
-return cudaSuccess;
+  *properties = card;
+  properties->totalGlobalMem = sim_capacity_bytes;
+  properties->pciBusID = device;
+  properties->uuid.bytes[15] = (char)(device + 1);
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
-*value = 0;
-if (attribute == cudaDevAttrMultiProcessorCount) *value = card.multiProcessorCount;
-if (attribute == cudaDevAttrComputeCapabilityMajor) *value = card.major;
-if (attribute == cudaDevAttrMaxGridDimX) *value = card.maxGridSize[0];
-if (attribute == cudaDevAttrMaxSharedMemoryPerBlock) *value = (int)card.sharedMemPerBlock;
-if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) *value = (int)card.sharedMemPerBlockOptin;
-return cudaSuccess;
+  *value = 0;
+  if (attribute == cudaDevAttrMultiProcessorCount) *value = card.multiProcessorCount;
+  if (attribute == cudaDevAttrComputeCapabilityMajor) *value = card.major;
+  if (attribute == cudaDevAttrMaxGridDimX) *value = card.maxGridSize[0];
+  if (attribute == cudaDevAttrMaxSharedMemoryPerBlock) *value = (int)card.sharedMemPerBlock;
+  if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin)
+    *value = (int)card.sharedMemPerBlockOptin;
+  return cudaSuccess;
 }
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function) {
-*attributes = (struct cudaFuncAttributes){.maxThreadsPerBlock = 1024, .ptxVersion = 80, .binaryVersion = 80};
-return cudaSuccess;
+  *attributes = (struct cudaFuncAttributes){
+      .maxThreadsPerBlock = 1024, .ptxVersion = 80, .binaryVersion = 80};
+  return cudaSuccess;
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *function, int threads, size_t shared_bytes, unsigned flags) {
-*blocks = 2;
-return cudaSuccess;
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks,
+                                                                   const void *function,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned flags) {
+  *blocks = 2;
+  return cudaSuccess;
 }
 
-cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *pointer) {
-*attributes = (struct cudaPointerAttributes){.type = sim_is_on_device(pointer) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered, .device = sim_current_device};
-return cudaSuccess;
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes,
+                                     const void *pointer) {
+  *attributes = (struct cudaPointerAttributes){
+      .type = sim_is_on_device(pointer) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered,
+      .device = sim_current_device};
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int *can, int device, int peer) {
-*can = 0;
-return cudaSuccess;
+  *can = 0;
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
-*least = 0;
-*greatest = -5;
-return cudaSuccess;
+  *least = 0;
+  *greatest = -5;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
-*stream = sim_new_handle();
-return cudaSuccess;
+  *stream = sim_new_handle();
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-*event = sim_new_handle();
-return cudaSuccess;
+  *event = sim_new_handle();
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-return sim_is_busy ? cudaErrorNotReady : cudaSuccess;
+  return sim_is_busy ? cudaErrorNotReady : cudaSuccess;
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-return sim_is_busy ? cudaErrorNotReady : cudaSuccess;
+  return sim_is_busy ? cudaErrorNotReady : cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
-capture_id++;
-sim_is_capturing = true;
-return cudaSuccess;
+  capture_id++;
+  sim_is_capturing = true;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
-sim_is_capturing = false;
-*graph = sim_new_handle();
-return cudaSuccess;
+  sim_is_capturing = false;
+  *graph = sim_new_handle();
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
-*status = sim_is_capturing && stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-return cudaSuccess;
+  *status =
+      sim_is_capturing && stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id, cudaGraph_t *graph, const cudaGraphNode_t **dependencies, size_t *count) {
-if (id) *id = capture_id;
-if (count) *count = 0;
-return cudaStreamIsCapturing(stream, status);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph,
+                                     const cudaGraphNode_t **dependencies, size_t *count) {
+  if (id) *id = capture_id;
+  if (count) *count = 0;
+  return cudaStreamIsCapturing(stream, status);
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
-*count = 1;
-return cudaSuccess;
+  *count = 1;
+  return cudaSuccess;
 }
 
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long flags) {
-*executable = sim_new_handle();
-return cudaSuccess;
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                          unsigned long long flags) {
+  *executable = sim_new_handle();
+  return cudaSuccess;
 }
 
-cudaError_t cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags, enum cudaDriverEntryPointQueryResult *status) {
-*function = dlsym(RTLD_DEFAULT, name);
-if (!*function) *function = (void *)unsupported;
-if (status) *status = cudaDriverEntryPointSuccess;
-return cudaSuccess;
+cudaError_t cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags,
+                                    enum cudaDriverEntryPointQueryResult *status) {
+  *function = dlsym(RTLD_DEFAULT, name);
+  if (!*function) *function = (void *)unsupported;
+  if (status) *status = cudaDriverEntryPointSuccess;
+  return cudaSuccess;
 }
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version, unsigned long long flags, enum cudaDriverEntryPointQueryResult *status) {
-return cudaGetDriverEntryPoint(name, function, flags, status);
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *status) {
+  return cudaGetDriverEntryPoint(name, function, flags, status);
 }

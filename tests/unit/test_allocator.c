@@ -18,7 +18,8 @@ static int free_everything(void **state) {
   vs_layout layout;
   assert_ok(vs_get_layout(&layout));
   for (size_t i = 0; i < layout.block_count; i++)
-    if (layout.blocks[i].state == VS_BLOCK_ALLOCATED) assert_ok(vs_free((void *)layout.blocks[i].address));
+    if (layout.blocks[i].state == VS_BLOCK_ALLOCATED)
+      assert_ok(vs_free((void *)layout.blocks[i].address));
   vs_layout_free(&layout);
   assert_ok(vs_empty_cache());
   assert_int_equal(stats_of(0).reserved_bytes + stats_of(1).reserved_bytes, 0);
@@ -113,7 +114,8 @@ static void *churn(void *argument) {
 TEST(threads_share_both_gpus) {
   uint64_t before = stats_of(0).allocations + stats_of(1).allocations;
   pthread_t threads[THREADS];
-  for (uintptr_t i = 0; i < THREADS; i++) assert_int_equal(pthread_create(&threads[i], NULL, churn, (void *)i), 0);
+  for (uintptr_t i = 0; i < THREADS; i++)
+    assert_int_equal(pthread_create(&threads[i], NULL, churn, (void *)i), 0);
   for (int i = 0; i < THREADS; i++) {
     void *failures;
     pthread_join(threads[i], &failures);

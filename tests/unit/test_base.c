@@ -20,7 +20,8 @@ TEST(durations_need_a_known_unit) {
   assert_ok(vs_parse_duration("it", "1.5m", &ms));
   assert_int_equal(ms, 90000);
   const char *const bad[] = {"", "-1s", "1e3s", "5 m", "nan", "0x10", "99999999d"};
-  for (size_t i = 0; i < VS_COUNT(bad); i++) assert_int_equal(vs_parse_duration("it", bad[i], &ms), VS_ERR_INVALID);
+  for (size_t i = 0; i < VS_COUNT(bad); i++)
+    assert_int_equal(vs_parse_duration("it", bad[i], &ms), VS_ERR_INVALID);
 }
 
 TEST(text_is_cut_and_cleaned_to_valid_utf8) {
@@ -35,7 +36,8 @@ TEST(text_is_cut_and_cleaned_to_valid_utf8) {
 TEST(options_take_any_letter_case_and_only_their_range) {
   vs_options options = VS_OPTIONS_DEFAULT;
   assert_ok(vs_options_parse(&options, "None", "ALLOC", "All", "0"));
-  assert_true(options.enabled == VS_ENABLED_NONE && options.context == VS_CONTEXT_ALLOC && options.stacks == VS_STACKS_ALL);
+  assert_true(options.enabled == VS_ENABLED_NONE && options.context == VS_CONTEXT_ALLOC &&
+              options.stacks == VS_STACKS_ALL);
   assert_int_equal(vs_options_parse(&options, NULL, NULL, NULL, "999"), VS_ERR_INVALID);
   assert_int_equal(vs_options_parse(&options, NULL, NULL, NULL, "10000001"), VS_ERR_INVALID);
   assert_int_equal(vs_options_parse(&options, "alloc", NULL, NULL, "1000"), VS_ERR_INVALID);
@@ -60,14 +62,16 @@ TEST(the_map_agrees_with_an_array) {
 
 enum { ROOM = 64 };
 
-/* Called back from inside libc, which has no frame pointers. Frames are matched from the outermost. */
+/* Called back from inside libc, which has no frame pointers. Frames are matched from the outermost.
+ */
 static int compare_with_backtrace(const void *a, const void *b) {
   void *expected[ROOM];
   vs_native_frame frames[ROOM];
   size_t expected_count = (size_t)backtrace(expected, ROOM);
   size_t count = vs_unwind(frames, ROOM);
   assert_in_range(count, 6, ROOM - 1);
-  for (size_t i = 1; i <= count - 2; i++) assert_int_equal(frames[count - i].address + 1, expected[expected_count - i]);
+  for (size_t i = 1; i <= count - 2; i++)
+    assert_int_equal(frames[count - i].address + 1, expected[expected_count - i]);
   return 0;
 }
 

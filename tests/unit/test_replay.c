@@ -21,8 +21,9 @@ static void ignore_change(vs_model *model, vs_model_block *block, bool born) {
 }
 
 static void observe(const vs_source_event *from) {
-  vs_event event = {from->action, VS_FIRST_STACK + (uint32_t)(from->size_bytes % STACKS), (int64_t)++job.events,
-                    from->address, from->size_bytes, from->lane};
+  vs_event event = {from->action,          VS_FIRST_STACK + (uint32_t)(from->size_bytes % STACKS),
+                    (int64_t)++job.events, from->address,
+                    from->size_bytes,      from->lane};
   vs_model_apply(&job.model, &event);
   vs_events_write(&job.writer, &event);
 }
@@ -72,8 +73,10 @@ TEST(the_model_derives_the_heaps_block_sizes_from_events_alone) {
 TEST(nonsense_never_breaks_the_model_and_is_marked_estimated) {
   for (uint64_t i = 0, seed = 0; i < 100000; i++) {
     uint64_t unit = draw(&seed, 2) ? 512 : VS_MIB / 2;
-    vs_event event = {(vs_action)(VS_ACTION_ALLOC + draw(&seed, VS_ACTION_OOM)), .address = unit * draw(&seed, 60),
-                      .size_bytes = draw(&seed, 50) ? unit * draw(&seed, 6) + draw(&seed, 2) : UINT64_MAX - unit};
+    vs_event event = {(vs_action)(VS_ACTION_ALLOC + draw(&seed, VS_ACTION_OOM)),
+                      .address = unit * draw(&seed, 60),
+                      .size_bytes = draw(&seed, 50) ? unit * draw(&seed, 6) + draw(&seed, 2)
+                                                    : UINT64_MAX - unit};
     vs_model_apply(&job.model, &event);
     assert_ok(vs_model_check(&job.model));
   }
@@ -116,7 +119,9 @@ TEST(a_replay_from_any_checkpoint_equals_the_whole_replay) {
     vs_history_replay(&(vs_track){.chunks = track.chunks, .chunk_count = cut}, &part, NULL);
     vs_bytes checkpoint = vs_codec_compress(&arena, vs_replay_checkpoint(&part, &arena));
     vs_replay_free(&part);
-    vs_history_replay(&(vs_track){0, checkpoint, track.chunks + cut, track.chunk_count - cut, track.events}, &part, NULL);
+    vs_history_replay(
+        &(vs_track){0, checkpoint, track.chunks + cut, track.chunk_count - cut, track.events},
+        &part, NULL);
     assert_memory_equal(&part.peaks, &whole.peaks, sizeof whole.peaks);
     assert_int_equal(part.peak_events, whole.peak_events);
     assert_false(part.model.estimated);

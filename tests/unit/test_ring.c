@@ -16,8 +16,9 @@ TEST(messages_and_events_come_out_whole_and_in_order_across_the_wrap) {
     uint8_t payload[LARGEST];
     if (draw(&seed, 2)) {
       memset(payload, (uint8_t)written, sizeof payload);
-      bool pushed = written % 3 ? vs_ring_push(&writer, VS_FIRST_MESSAGE_KIND, payload, written % LARGEST, 0)
-                                : vs_ring_push_event(&writer, (vs_slot){1, .address = written}, 0);
+      bool pushed =
+          written % 3 ? vs_ring_push(&writer, VS_FIRST_MESSAGE_KIND, payload, written % LARGEST, 0)
+                      : vs_ring_push_event(&writer, (vs_slot){1, .address = written}, 0);
       written += pushed;
       refused += !pushed;
     } else if (vs_ring_peek(&reader) && read % 3) {

@@ -85,7 +85,8 @@ typedef struct {
   /* Runs on a thread of its own, and may block. */
   int (*empty_cache)(void);
   void (*get_policy)(vs_policy *policy);
-  /* Fills the layout. For each GPU, it calls vs_source_cut() under the lock that it copies under. */
+  /* Fills the layout. For each GPU, it calls vs_source_cut() under the lock that it copies under.
+   */
   int (*get_layout)(vs_layout *layout);
 } vs_source;
 

@@ -53,7 +53,9 @@ def torch_compile_flags() -> list[str]:
 
 
 def torch_libraries() -> list[str]:
-    return [str(_torch_folder() / "lib" / name) for name in ("libc10_cuda.so", "libc10.so", "libtorch_cpu.so")]
+    return [
+        str(_torch_folder() / "lib" / name) for name in ("libc10_cuda.so", "libc10.so", "libtorch_cpu.so")
+    ]
 
 
 def _file_name() -> str:
@@ -81,9 +83,13 @@ def _run_together(commands: list[list[str]]) -> None:
         for command in commands:
             log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
             try:
-                compiler = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+                compiler = subprocess.Popen(
+                    command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                )
             except OSError:
-                raise Error(f"the adapter needs a compiler, and {command[0]} does not run: install g++, or set CC and CXX") from None
+                raise Error(
+                    f"the adapter needs a compiler, and {command[0]} does not run: install g++, or set CC and CXX"
+                ) from None
             stack.enter_context(compiler)
             stack.callback(compiler.kill)
             started.append((compiler, log))
@@ -93,7 +99,9 @@ def _run_together(commands: list[list[str]]) -> None:
             if compiler.returncode != 0:
                 log.seek(0)
                 errors = [line.strip() for line in log if "error" in line]
-                raise Error(f"the adapter does not compile here: {errors[0] if errors else 'the compiler failed or hung'}")
+                raise Error(
+                    f"the adapter does not compile here: {errors[0] if errors else 'the compiler failed or hung'}"
+                )
 
 
 def _compile(target: Path) -> None:
@@ -103,8 +111,12 @@ def _compile(target: Path) -> None:
     common = ["-c", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", f"-I{INCLUDE}", f"-I{_SOURCES}"]
     compilers = {".c": [*cc, f"-I{sysconfig.get_paths()['include']}"], ".cpp": [*cxx, *torch_compile_flags()]}
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".build-") as work:
-        objects = {path: f"{work}/{path.stem}.o" for path in sorted(_SOURCES.iterdir()) if path.suffix in compilers}
-        _run_together([[*compilers[path.suffix], *common, str(path), "-o", made] for path, made in objects.items()])
+        objects = {
+            path: f"{work}/{path.stem}.o" for path in sorted(_SOURCES.iterdir()) if path.suffix in compilers
+        }
+        _run_together(
+            [[*compilers[path.suffix], *common, str(path), "-o", made] for path, made in objects.items()]
+        )
         built = f"{work}/adapter.so"
         _run_together([[*cxx, "-shared", *objects.values(), str(LIBRARY), *torch_libraries(), "-o", built]])
         os.replace(built, target)

@@ -6,7 +6,7 @@ import { renderDetails } from "./details.js";
 import { renderPanels } from "./panels.js";
 import { renderRanks } from "./ranks.js";
 import { addView, readUrl, state, update } from "./state.js";
-import { listenToTimeline, renderTimeline } from "./timeline.js";
+import { listenToTimeline, loadDetail, renderTimeline } from "./timeline.js";
 
 /** @type {(keyof import("./state.js").State)[]} */
 const COMMON_KEYS = [
@@ -27,6 +27,7 @@ addView(["theme"], () => applyTheme(state.theme));
 addView(["track", "stack", "theme"], renderAnswer);
 addView([...COMMON_KEYS, "mode", "axis", "own"], renderControls);
 addView([...COMMON_KEYS, "mode", "axis", "from", "to", "low", "high"], renderTimeline);
+addView(["track", "axis", "from", "to"], loadDetail);
 addView([...COMMON_KEYS, "sort", "own", "focus"], renderPanels);
 addView([...COMMON_KEYS, "own"], renderDetails);
 addView(["track"], renderRanks);

@@ -110,6 +110,12 @@ export function update(changes, redrawsAll = false) {
   return renderDue();
 }
 
+/** @param {() => unknown} render That of a view. */
+export function redraw(render) {
+  for (const view of views) view.isDue ||= view.render === render;
+  return renderDue();
+}
+
 export function readUrl() {
   const given = new URLSearchParams(location.hash.slice(1));
   const entries = Object.entries(DEFAULTS).map(([key, fallback]) => {

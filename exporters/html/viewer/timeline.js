@@ -7,7 +7,7 @@ import { showTip } from "./details.js";
 import { drawAxes, drawCursor, drawLandmarks, drawMarks, drawReserved, marksHeight } from "./overlay.js";
 import { Page } from "./page.js";
 import { stackTitle } from "./stacks.js";
-import { cursor, NO_SELECTION, state, UNSET, update, WHOLE_RUN } from "./state.js";
+import { cursor, NO_SELECTION, redraw, state, UNSET, update, WHOLE_RUN } from "./state.js";
 import { tracks } from "./track.js";
 
 /** @typedef {import("./track.js").Track} Track */
@@ -50,7 +50,7 @@ function showSpan(track, from, span) {
 export async function zoom(factor, share) {
   const track = tracks[state.track];
   if (!track) return;
-  const at = share === undefined ? await track.at(cursor()) : undefined;
+  const at = share === undefined ? await track.place(cursor()) : undefined;
   const [from, to] = visibleSpan(track);
   const cursorShare = at ? ((state.axis === "time" ? at.time : at.moment + 0.5) - from) / (to - from) : -1;
   const fixed = share ?? (cursorShare >= 0 && cursorShare <= 1 ? cursorShare : 0.5);
@@ -71,7 +71,7 @@ export async function goTo(moment) {
   if (!track) return;
   const at = moment === track.timeline.peak_moment ? UNSET : Math.min(Math.max(moment, 0), track.timeline.steps);
   const moved = update({ at });
-  const position = state.axis === "time" ? (await track.at(cursor())).time : cursor();
+  const position = state.axis === "time" ? (await track.place(cursor())).time : cursor();
   const [from, to] = visibleSpan(track);
   if (position < from || position >= to) await update(showSpan(track, position - (to - from) / 2, to - from));
   await moved;
@@ -152,29 +152,47 @@ function draw(track, layers, from, to) {
   context.clip();
   if (state.mode !== "segments") drawReserved(plot, columns.reserved);
   drawLandmarks(plot);
+  canvas.dataset.span = `${from} ${to}`;
   canvas.dataset.highest = String(Math.max(...columns.totals));
   return plot;
 }
 
+/** Decodes the pages in view one at a time, so that input is handled in between, then draws again. */
+export async function loadDetail() {
+  const track = tracks[state.track];
+  if (!track) return;
+  const overview = await track.overview();
+  const tried = new Set();
+  for (;;) {
+    const [from, to] = visibleSpan(track);
+    const next = detailedPages(track, overview, from, to).find(
+      (index) => !tried.has(index) && track.isUndecoded(index),
+    );
+    if (next === undefined || track !== tracks[state.track]) break;
+    tried.add(next);
+    // The frame with the overview comes first.
+    if (tried.size === 1) await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    await track.page(next);
+  }
+  if (tried.size) await redraw(renderTimeline);
+}
+
+/** It never waits for detail: what is not decoded yet is drawn from the overview. */
 export async function renderTimeline() {
   const track = tracks[state.track];
   byId("chart").hidden = !track;
   if (!track) return;
-  const overview = await track.overview();
+  const isOwnBase = state.tab === "diff" && state.baseAt >= 0 && [UNSET, state.track].includes(state.baseTrack);
+  const [overview, at, base] = await Promise.all([
+    track.overview(),
+    track.place(cursor()),
+    isOwnBase ? track.place(state.baseAt) : undefined,
+  ]);
   const [from, to] = visibleSpan(track);
   const end = axisEnd(track);
   const entries = track.timeline.pages;
   const wanted = detailedPages(track, overview, from, to);
-  if (report.served && wanted.some((index) => !entries[index].data)) {
-    draw(track, [{ source: overview, end }], from, to);
-    fill(byId("note"), "Fetching the detail…");
-  }
-  const isOwnBase = state.tab === "diff" && state.baseAt >= 0 && [UNSET, state.track].includes(state.baseTrack);
-  const [at, base, ...pages] = await Promise.all([
-    track.at(cursor()),
-    isOwnBase ? track.at(state.baseAt) : undefined,
-    ...wanted.map((index) => track.page(index)),
-  ]);
+  const pages = wanted.map((index) => track.decodedPage(index));
   const had = new Set(wanted.filter((_, i) => pages[i]));
   const isDetailed = (/** @type {number} */ moment) => had.has(track.pageIndexAt(moment));
   /** @type {import("./bands.js").Layer[]} */
@@ -187,6 +205,8 @@ export async function renderTimeline() {
   if (had.size < wanted.length || !wanted.length) layers.push({ source: overview, end, skips });
   const plot = draw(track, layers, from, to);
   describeDetail(track, wanted.length, had.size);
+  if (!track.fetchFailure && wanted.some((index) => track.isUndecoded(index)))
+    fill(byId("note"), "Loading the detail…");
   if (!plot) return;
   const { peak_moment: peak, began_us: began } = track.timeline;
   const peakText = `peak ${formatBytes(track.data.peak_requested_bytes)}`;

@@ -10,7 +10,7 @@ import { Page } from "./page.js";
 
 const MOST_DECODED_PAGES = 48;
 
-/** The decoded pages of all tracks, the most lately used last. @type {Map<object, Promise<Page | null>>} */
+/** The decoded pages of all tracks, the most lately used last. @type {Map<object, {decoding: Promise<Page | null>, page?: Page}>} */
 const decodedPages = new Map();
 
 /** Stacks that differ only in what the report leaves out become one. @param {Holding[]} holdings */
@@ -96,21 +96,37 @@ export class Track {
       return null;
     }
     const [reader, overview] = await Promise.all([unpack(entry.data), this.overview()]);
-    return new Page(entry, reader, this.nodeOf, (stack) => overview.placeOfStack(stack));
+    const page = new Page(entry, reader, this.nodeOf, (stack) => overview.placeOfStack(stack));
+    Object.assign(decodedPages.get(entry) ?? {}, { page });
+    return page;
   }
 
   /** Null if the report does not have it. @param {number} index */
   page(index) {
     const entry = this.timeline.pages[index];
     if (!entry.data && !report.served) return Promise.resolve(null);
-    const page = decodedPages.get(entry) ?? this.decodePage(index);
+    const slot = decodedPages.get(entry) ?? { decoding: this.decodePage(index) };
     decodedPages.delete(entry);
-    decodedPages.set(entry, page);
+    decodedPages.set(entry, slot);
     for (const oldest of decodedPages.keys()) {
       if (decodedPages.size <= MOST_DECODED_PAGES) break;
       decodedPages.delete(oldest);
     }
+    return slot.decoding;
+  }
+
+  /** Only if it is decoded already. @param {number} index */
+  decodedPage(index) {
+    const page = decodedPages.get(this.timeline.pages[index])?.page;
+    // That counts as a use.
+    if (page) this.page(index);
     return page;
+  }
+
+  /** Whether it can be had, and has not been yet. @param {number} index */
+  isUndecoded(index) {
+    const entry = this.timeline.pages[index];
+    return Boolean(entry.data || report.served) && !decodedPages.get(entry)?.page;
   }
 
   /** @param {number} moment */
@@ -142,6 +158,13 @@ export class Track {
     const entry = lastAtMost(overview.count, (i) => overview.moments[i], moment);
     const holdings = byStack(overview.holdingsAt(entry));
     return { moment: overview.momentOf(entry), time: overview.highestTimes[entry], holdings, isRough: true };
+  }
+
+  /** Where a moment is on both axes. It is cheaper than at(). @param {number} moment */
+  async place(moment) {
+    const isListed = moment === this.timeline.peak_moment || moment === this.timeline.steps;
+    const page = isListed ? null : await this.pageAt(moment);
+    return page ? { moment, time: page.times[moment - page.first] } : this.at(moment);
   }
 
   /** The step that a moment is in, from 1, or 0 if that is not known. @param {number} moment */

@@ -18,8 +18,8 @@ using allocator::TraceEntry;
 
 vs_source source;
 
-// A snapshot raises one event on each GPU in turn, under that GPU's lock, but every one of them names
-// GPU 0. So each thread counts the ones that it has seen.
+// A snapshot raises one event on each GPU in turn, under that GPU's lock, but every one of them
+// names GPU 0. So each thread counts the ones that it has seen.
 thread_local int next_snapshot_gpu;
 thread_local bool is_our_snapshot;
 
@@ -34,15 +34,20 @@ template <typename Body> int guarded(Body body) noexcept {
   }
 }
 
-static_assert(TraceEntry::ALLOC + 1 == VS_ACTION_ALLOC && TraceEntry::SNAPSHOT + 1 == VS_ACTION_SNAPSHOT &&
+static_assert(TraceEntry::ALLOC + 1 == VS_ACTION_ALLOC &&
+                  TraceEntry::SNAPSHOT + 1 == VS_ACTION_SNAPSHOT &&
                   TraceEntry::SEGMENT_UNMAP + 1 == VS_ACTION_SEGMENT_UNMAP &&
                   TraceEntry::OOM + 1 == VS_ACTION_OOM,
               "PyTorch's actions are ours, less one");
 
 template <typename Entry> void track(const Entry &entry) {
   if (entry.action_ > TraceEntry::OOM) return;
-  vs_source_event event = {static_cast<vs_action>(entry.action_ + 1), entry.device_, entry.addr_,
-                           entry.size_, {reinterpret_cast<uintptr_t>(entry.stream_), {}}, 0};
+  vs_source_event event = {static_cast<vs_action>(entry.action_ + 1),
+                           entry.device_,
+                           entry.addr_,
+                           entry.size_,
+                           {reinterpret_cast<uintptr_t>(entry.stream_), {}},
+                           0};
   if constexpr (requires { entry.mempool_; }) {
     event.lane.pool[0] = entry.mempool_.first;
     event.lane.pool[1] = entry.mempool_.second;
@@ -98,7 +103,8 @@ int empty_cache() {
     auto synchronizations = device_stats(gpu).num_sync_all_streams;
     allocator::emptyCache();
     if (device_stats(gpu).num_sync_all_streams != synchronizations) return VS_OK;
-    return vs_source_fail(VS_ERR_UNAVAILABLE, "a CUDA graph is being captured, or a memory pool is in use");
+    return vs_source_fail(VS_ERR_UNAVAILABLE,
+                          "a CUDA graph is being captured, or a memory pool is in use");
   });
 }
 
@@ -144,7 +150,8 @@ int get_layout(vs_layout *layout) {
       return std::pair(a.device, a.address) < std::pair(b.device, b.address);
     });
     int added = VS_OK;
-    for (size_t i = 0; added == VS_OK && i < segments.size(); i++) added = add_segment(layout, segments[i]);
+    for (size_t i = 0; added == VS_OK && i < segments.size(); i++)
+      added = add_segment(layout, segments[i]);
     return added;
   });
   is_our_snapshot = false;
@@ -156,8 +163,9 @@ int get_layout(vs_layout *layout) {
 // Call it once, after PyTorch has initialized CUDA. There is no detaching: stopping is a flag.
 extern "C" VS_API int vs_adapter_attach(const char *program, int gpu_count) {
   return guarded([&] {
-    source = {VS_SOURCE_ADAPTER, gpu_count,  strdup(program), nullptr,    vs_adapter::prepare_stacks(),
-              get_stats,         reset_peak, empty_cache,     get_policy, get_layout};
+    source = {
+        VS_SOURCE_ADAPTER, gpu_count,  strdup(program), nullptr,    vs_adapter::prepare_stacks(),
+        get_stats,         reset_peak, empty_cache,     get_policy, get_layout};
     vs_adapter::watch_ranges();
     allocator::attachAllocatorTraceTracker([](const TraceEntry &entry) { track(entry); });
     return vs_source_attach(&source);

@@ -1,5 +1,6 @@
-// The backward pass runs on autograd's own threads, which have no Python frames. There a stack is one
-// frame: the node being run. Its name comes from its C++ type, since Node::name() can take the GIL.
+// The backward pass runs on autograd's own threads, which have no Python frames. There a stack is
+// one frame: the node being run. Its name comes from its C++ type, since Node::name() can take the
+// GIL.
 #include "context.h"
 
 #include <ATen/record_function.h>
@@ -77,7 +78,8 @@ const vs_interpreter *prepare_stacks() {
 
 // Operators are in another scope, so they pay nothing for this.
 void watch_ranges() {
-  at::addGlobalCallback(at::RecordFunctionCallback(on_range_begin, on_range_end).scopes({at::RecordScope::USER_SCOPE}));
+  at::addGlobalCallback(at::RecordFunctionCallback(on_range_begin, on_range_end)
+                            .scopes({at::RecordScope::USER_SCOPE}));
 }
 
 } // namespace vs_adapter

@@ -1,8 +1,9 @@
 /* A thread's own frames cannot change while it is in here, and they keep their code objects alive.
  * So they can be read without the GIL, as long as nothing is counted, allocated or cached in them.
  *
- * A frame is known by the address of its instruction. Code is freed and its address reused, so every
- * key also holds an epoch, which advances when a code object that we may have seen is freed. */
+ * A frame is known by the address of its instruction. Code is freed and its address reused, so
+ * every key also holds an epoch, which advances when a code object that we may have seen is freed.
+ */
 #define Py_BUILD_CORE
 #include <Python.h>
 #if PY_VERSION_HEX >= 0x030E0000
@@ -49,8 +50,9 @@ typedef PyFrameObject frame;
 #define CODE(at) ((at)->f_code)
 #endif
 
-/* Each call of the C evaluator runs some frames, and leaves a struct on the C stack that anchors them
- * among the native frames. From 3.12 that is a shim frame, which comes after them in the chain. */
+/* Each call of the C evaluator runs some frames, and leaves a struct on the C stack that anchors
+ * them among the native frames. From 3.12 that is a shim frame, which comes after them in the
+ * chain. */
 #if PY_VERSION_HEX >= 0x030C0000
 #if PY_VERSION_HEX >= 0x030E0000
 #define IS_SHIM(at) ((at)->owner >= FRAME_OWNED_BY_INTERPRETER)
@@ -119,7 +121,8 @@ static bool is_latest_walk(const frame *innermost) {
   if (innermost != latest.steps[0].at) return false;
   for (size_t i = 0; i < latest.count; i++) {
     const frame *at = ((const frame *volatile *)&latest.steps[i].at)[0];
-    if (INSTRUCTION(at) != latest.steps[i].instruction || CALLER(at) != latest.steps[i + 1].at) return false;
+    if (INSTRUCTION(at) != latest.steps[i].instruction || CALLER(at) != latest.steps[i + 1].at)
+      return false;
   }
   return true;
 }
@@ -156,8 +159,8 @@ size_t vs_python_frames(vs_script_frame *frames, size_t room) {
       _Atomic uint64_t *word = seen_word(CODE(at), &bit);
       if (!(*word & bit)) *word |= bit;
       if (!IS_INCOMPLETE(at))
-        frames[count++] =
-            (vs_script_frame){vs_hash_word(seed, INSTRUCTION(at)), UINTPTR_MAX, CODE(at), OFFSET(at)};
+        frames[count++] = (vs_script_frame){vs_hash_word(seed, INSTRUCTION(at)), UINTPTR_MAX,
+                                            CODE(at), OFFSET(at)};
     }
     if (!ENDS_EVALUATOR(at)) continue;
     for (; anchored < count; anchored++) frames[anchored].anchor = (uintptr_t)ANCHOR(at, anchor);
