@@ -10,10 +10,12 @@
 #include "proto/json.h"
 
 /* Each comes after those that it imports. */
-#define MODULES(X)                                                                                 \
-  X(decode)                                                                                        \
-  X(stacks) X(ledger) X(page) X(overview) X(track) X(state) X(table) X(answer) X(ranks) X(bands)   \
-      X(overlay) X(details) X(timeline) X(flame) X(map) X(panels) X(controls) X(main)
+/* clang-format off */
+#define MODULES(X) \
+  X(decode) X(stacks) X(ledger) X(page) X(overview) X(track) X(state) X(table) X(answer) \
+  X(ranks) X(bands) X(overlay) X(details) X(timeline) X(flame) X(map) X(panels) X(controls) \
+  X(main)
+/* clang-format on */
 
 #define EMBED_MODULE(name) VS_EMBED(vs_viewer_##name, "exporters/html/viewer/" #name ".js");
 #define LIST_MODULE(name) vs_viewer_##name,

@@ -26,18 +26,17 @@ typedef enum {
 
 /* The texts that the schema uses. Equal texts are one object, and these come first, with
  * an event's keys up to `frames`. */
-#define VS_WORDS(X)                                                                                \
-  X(action)                                                                                        \
-  X(addr) X(device_free) X(size) X(stream) X(time_us) X(pool_id) X(frames) X(filename) X(name)     \
-      X(line) X(segments) X(device_traces) X(external_annotations) X(allocator_settings)           \
-          X(max_split_size) X(roundup_power2_divisions) X(device) X(address) X(total_size)         \
-              X(segment_type) X(small) X(segment_pool_id) X(is_expandable) X(blocks)               \
-                  X(requested_size) X(state) X(history) X(real_size) X(inactive)                   \
-                      X(active_allocated) X(active_pending_free) X(active_awaiting_free) X(stage)  \
-                          X(START) X(END) X(vramscope) X(host) X(pid) X(gaps) X(events)            \
-                              X(begin_us) X(free) X(alloc) X(free_requested) X(free_completed)     \
-                                  X(segment_alloc) X(segment_free) X(segment_map) X(segment_unmap) \
-                                      X(snapshot) X(oom)
+/* clang-format off */
+#define VS_WORDS(X) \
+  X(action) X(addr) X(device_free) X(size) X(stream) X(time_us) X(pool_id) X(frames) X(filename) \
+  X(name) X(line) X(segments) X(device_traces) X(external_annotations) X(allocator_settings) \
+  X(max_split_size) X(roundup_power2_divisions) X(device) X(address) X(total_size) \
+  X(segment_type) X(small) X(segment_pool_id) X(is_expandable) X(blocks) X(requested_size) \
+  X(state) X(history) X(real_size) X(inactive) X(active_allocated) X(active_pending_free) \
+  X(active_awaiting_free) X(stage) X(START) X(END) X(vramscope) X(host) X(pid) X(gaps) X(events) \
+  X(begin_us) X(free) X(alloc) X(free_requested) X(free_completed) X(segment_alloc) \
+  X(segment_free) X(segment_map) X(segment_unmap) X(snapshot) X(oom)
+/* clang-format on */
 
 #define VS_DECLARE_WORD(word) VS_CELL_##word,
 enum { VS_CELL_NONE, VS_CELL_TRUE, VS_WORDS(VS_DECLARE_WORD) VS_FIXED_CELLS };
