@@ -32,7 +32,8 @@ def measure():
 
 
 def build_library(folder: Path) -> Path:
-    ask = "import json, vramscope._adapter as a; print(json.dumps(a.torch_compile_flags() + a.torch_libraries()))"
+    ask = "import json, vramscope._adapter as a\n"
+    ask += "print(json.dumps(a.torch_compile_flags() + a.torch_libraries()))"
     env = environment(PYTHONPATH=BUILD / "lib/vramscope/python")
     flags = json.loads(subprocess.check_output([SIMPYTHON, "-c", ask], env=env))
     library = folder / "pairs.so"
@@ -87,9 +88,8 @@ def main() -> None:
             f"{name:18}{statistics.median(times):10.0f}{min(times):7.0f}{max(times):7.0f}{added[name]:7.0f}"
         )
     for stacks in ("python", "all"):
-        print(
-            f"stacks={stacks}: vramscope adds {added[f'vramscope {stacks}'] / added[f'PyTorch {stacks}']:.3f} of what PyTorch adds"
-        )
+        share = added[f"vramscope {stacks}"] / added[f"PyTorch {stacks}"]
+        print(f"stacks={stacks}: vramscope adds {share:.3f} of what PyTorch adds")
     dropped = sum(row["dropped_events"] for row in stats)
     print(f"events recorded: {sum(row['events'] for row in stats)}, dropped: {dropped}")
     if dropped:

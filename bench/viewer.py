@@ -91,9 +91,8 @@ def compare_with_pytorch(snapshot: Path) -> None:
     print(f"PyTorch's snapshot: {describe(snapshot)}")
     print(f"  pickle.load + trace_plot  {spread(theirs, 2)} s, {int(their_size) / 1e6:.1f} MB")
     print(f"  vramscope report          {spread(ours, 2)} s, {size / 1e6:.1f} MB")
-    print(
-        f"  {statistics.median(theirs) / statistics.median(ours):.1f} times faster, {int(their_size) / size:.0f} times smaller"
-    )
+    speed = statistics.median(theirs) / statistics.median(ours)
+    print(f"  {speed:.1f} times faster, {int(their_size) / size:.0f} times smaller")
 
 
 def time_viewer(page: Page, report: Path) -> None:
@@ -139,9 +138,8 @@ def main() -> None:
         subprocess.run([SIMPYTHON, "-c", REPICKLE, exported, large], check=True)
         seconds, megabytes, report = make_report(large)
         print(f"a long snapshot: {describe(large)}")
-        print(
-            f"  vramscope report          {seconds:.1f} s, {megabytes:.0f} MB of memory, {report.stat().st_size / 1e6:.1f} MB"
-        )
+        size = report.stat().st_size / 1e6
+        print(f"  vramscope report          {seconds:.1f} s, {megabytes:.0f} MB of memory, {size:.1f} MB")
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             time_viewer(browser.new_page(viewport={"width": 1400, "height": 1000}), report)

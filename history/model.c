@@ -365,9 +365,16 @@ vs_pb_layout *vs_model_describe(vs_model *model, vs_arena *arena) {
   return layout;
 }
 
+/* The tree is balanced, so this is shallow. */
+static void free_segments(segment *root) {
+  if (!root) return;
+  free_segments(RB_LEFT(root, node));
+  free_segments(RB_RIGHT(root, node));
+  free(root);
+}
+
 void vs_model_free(vs_model *model) {
-  for (segment *at; (at = RB_ROOT(&model->segments));)
-    free(RB_REMOVE(vs_model_segments, &model->segments, at));
+  free_segments(RB_ROOT(&model->segments));
   vs_map_free(&model->blocks);
   vs_arena_free(&model->arena);
 }

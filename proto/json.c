@@ -45,9 +45,9 @@ static json_t *json_of_repeated(const ProtobufCMessage *message,
   bool is_labels = field->descriptor == VS_PB_TYPE(label);
   json_t *all = is_labels ? json_object() : json_array();
   for (size_t i = 0; i < count; i++) {
-    const vs_pb_label *label = is_labels ? ((void *const *)values)[i] : NULL;
-    if (label)
-      json_object_set_new(all, label->key, json_string(label->value));
+    vs_pb_label *const *labels = values;
+    if (is_labels)
+      json_object_set_new(all, labels[i]->key, json_string(labels[i]->value));
     else
       json_array_append_new(all, json_of_value(field, values, i));
   }

@@ -18,10 +18,9 @@ static int resolve(const char *host, const char *port, vs_address *address) {
   int code = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
   if (code != 0)
     return vs_fail(VS_ERR_INVALID, "cannot resolve '%s': %s", host, gai_strerror(code));
-  const struct addrinfo *chosen = found;
-  for (const struct addrinfo *at = found; at && chosen->ai_family != AF_INET; at = at->ai_next)
-    if (at->ai_family == AF_INET) chosen = at;
-  memcpy(&address->socket, chosen->ai_addr, chosen->ai_addrlen);
+  /* The first IPv4 address, if there is any. */
+  for (const struct addrinfo *at = found; at && address->socket.ss_family != AF_INET; at = at->ai_next)
+    if (at == found || at->ai_family == AF_INET) memcpy(&address->socket, at->ai_addr, at->ai_addrlen);
   freeaddrinfo(found);
   return VS_OK;
 }

@@ -52,7 +52,8 @@ static void add_trend(json_t *trends, const char *key, const vs_member *member) 
   while (json_array_size(sum) < member->trend_count) json_array_insert_new(sum, 0, json_integer(0));
   for (size_t i = 0; i < member->trend_count; i++) {
     json_t *sample = json_array_get(sum, json_array_size(sum) - member->trend_count + i);
-    json_integer_set(sample, (json_int_t)((uint64_t)json_integer_value(sample) + member->trend[i]));
+    uint64_t bytes = (uint64_t)json_integer_value(sample) + member->trend[i];
+    json_integer_set(sample, (int64_t)bytes);
   }
 }
 

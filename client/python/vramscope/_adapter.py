@@ -88,7 +88,8 @@ def _run_together(commands: list[list[str]]) -> None:
                 )
             except OSError:
                 raise Error(
-                    f"the adapter needs a compiler, and {command[0]} does not run: install g++, or set CC and CXX"
+                    f"the adapter needs a compiler, and {command[0]} does not run: "
+"install g++, or set CC and CXX"
                 ) from None
             stack.enter_context(compiler)
             stack.callback(compiler.kill)
@@ -98,9 +99,9 @@ def _run_together(commands: list[list[str]]) -> None:
                 compiler.wait(_BUILD_TIMEOUT_S)
             if compiler.returncode != 0:
                 log.seek(0)
-                errors = [line.strip() for line in log if "error" in line]
+                cause = next((line.strip() for line in log if "error" in line), "the compiler failed or hung")
                 raise Error(
-                    f"the adapter does not compile here: {errors[0] if errors else 'the compiler failed or hung'}"
+                    f"the adapter does not compile here: {cause}"
                 )
 
 

@@ -108,6 +108,9 @@ int empty_cache() {
   });
 }
 
+// The replacements for these two calls are only in the newest releases.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 void get_policy(vs_policy *policy) {
   guarded([&] {
     size_t max_split = allocator::CUDAAllocatorConfig::max_split_size();
