@@ -15,9 +15,9 @@ static bool is_shown;
 
 void vs_progress_show(const char *verb, const char *name, uint64_t done_bytes,
                       uint64_t total_bytes) {
-  if (!next_ms) next_ms = isatty(STDERR_FILENO) ? vs_now_ms() + REDRAW_MS : INT64_MAX;
   if (vs_now_ms() < next_ms) return;
   next_ms = vs_now_ms() + REDRAW_MS;
+  if (!isatty(STDERR_FILENO)) return;
   char shown[NAME_BYTES];
   vs_text_copy(shown, sizeof shown, name);
   vs_text_make_printable(shown);
@@ -33,4 +33,5 @@ void vs_progress_show(const char *verb, const char *name, uint64_t done_bytes,
 void vs_progress_clear(void) {
   if (is_shown) fputs("\r\033[K", stderr);
   is_shown = false;
+  next_ms = 0;
 }

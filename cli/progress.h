@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* Quick work shows nothing. A total of 0 is unknown. */
+/* A total of 0 is unknown. */
 void vs_progress_show(const char *verb, const char *name, uint64_t done_bytes,
                       uint64_t total_bytes);
 void vs_progress_clear(void);

@@ -41,12 +41,16 @@ int vs_remote_download(vs_invocation *invocation, vs_pb_selector *selector,
   vs_pb_export_request *request = VS_PB_NEW(&invocation->arena, export_request);
   request->selector = selector;
   request->format = format;
+  vs_progress_show("waiting for", name, 0, 0);
   vs_rpc_stream *stream = vs_rpc_request(client, VS_RPC_QUERY(Export), 0, request);
   vs_arena arena = {0};
   uint64_t size_bytes = 0;
   for (const vs_pb_file_piece *piece;
        (piece = vs_rpc_stream_receive(stream, &arena, VS_PB_TYPE(file_piece)));) {
-    if (*piece->warning) vs_log("warning: %s", piece->warning);
+    if (*piece->warning) {
+      vs_progress_clear();
+      vs_log("warning: %s", piece->warning);
+    }
     if (piece->data.len) size_bytes += fwrite(piece->data.data, 1, piece->data.len, out);
     vs_progress_show("fetching", name, size_bytes, 0);
     vs_arena_free(&arena);

@@ -34,8 +34,8 @@ static void add_track(vs_arena *arena, vs_diff *diff, vs_map *numbers, const vs_
                       int side, const vs_track *track, bool at_peak) {
   vs_replay replay;
   vs_history_replay(track, &replay, NULL);
-  for (const vs_rollup *rollup = replay.rollups; rollup < replay.rollups + replay.rollup_count;
-       rollup++) {
+  for (size_t i = 0; i < replay.rollup_count; i++) {
+    const vs_rollup *rollup = &replay.rollups[i];
     vs_holding held = at_peak ? vs_replay_at_peak(&replay, rollup) : rollup->now;
     if (held.blocks == 0) continue;
     uint64_t key = key_of(&history->symbols, rollup->stack);

@@ -19,8 +19,10 @@ static int resolve(const char *host, const char *port, vs_address *address) {
   if (code != 0)
     return vs_fail(VS_ERR_INVALID, "cannot resolve '%s': %s", host, gai_strerror(code));
   /* The first IPv4 address, if there is any. */
-  for (const struct addrinfo *at = found; at && address->socket.ss_family != AF_INET; at = at->ai_next)
-    if (at == found || at->ai_family == AF_INET) memcpy(&address->socket, at->ai_addr, at->ai_addrlen);
+  for (const struct addrinfo *at = found; at && address->socket.ss_family != AF_INET;
+       at = at->ai_next)
+    if (at == found || at->ai_family == AF_INET)
+      memcpy(&address->socket, at->ai_addr, at->ai_addrlen);
   freeaddrinfo(found);
   return VS_OK;
 }

@@ -69,8 +69,12 @@ static bool receive(uplink *self) {
 /* The first message down is the acknowledgement that clears the outbox of what is stored already.
  */
 static void converse(uplink *self, vs_bytes hello) {
-  if (!vs_rpc_stream_send(self->stream, hello) || !receive(self)) return;
+  if (!vs_rpc_stream_send(self->stream, hello)) return;
   vs_outbox_connect();
+  if (!receive(self)) {
+    vs_outbox_disconnect();
+    return;
+  }
   pthread_t sender;
   vs_need_memory(pthread_create(&sender, NULL, send_batches, self->stream) == 0);
   while (receive(self)) continue;

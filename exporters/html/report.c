@@ -74,7 +74,11 @@ static void add_track(vs_report *report, const vs_history *history, const vs_tra
   json_object_set_new(timeline, "stacks",
                       vs_stack_table_add(&report->stacks, &history->symbols, &stacks));
   json_object_set_new(entry, "timeline", timeline);
-  vs_page_add_data(&report->page, "track", entry);
+  /* In a snapshot file, a GPU that was never used may still have snapshot events. */
+  if (replay.peaks.reserved_bytes || replay.ooms || replay.missing_events)
+    vs_page_add_data(&report->page, "track", entry);
+  else
+    json_decref(entry);
   vs_map_free(&stacks);
   vs_replay_free(&replay);
 }

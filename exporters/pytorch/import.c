@@ -113,14 +113,6 @@ static void add_track(importer *self, uint32_t number) {
   VS_APPEND(&self->history->arena, self->history->tracks, self->history->track_count, self->track);
 }
 
-/* With PyTorch's recorder on, a GPU that was never used still has its snapshot events. */
-static bool is_used(const importer *self, const vs_file_gpu *gpu) {
-  for (size_t i = 0; i < gpu->trace.count; i++)
-    if (vs_object_event(&self->objects, gpu->trace.items[i])->action != VS_ACTION_SNAPSHOT)
-      return true;
-  return gpu->layout->n_segments > 0;
-}
-
 static void describe(importer *self) {
   vs_history *history = self->history;
   vs_arena *arena = &history->arena;
@@ -151,7 +143,8 @@ static int convert(importer *self, const vs_pickle_source *source) {
   VS_TRY(vs_schema_read(&self->objects, root, &self->contents));
   describe(self);
   for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++)
-    if (is_used(self, &self->contents.gpus[gpu])) add_track(self, gpu);
+    if (self->contents.gpus[gpu].trace.count || self->contents.gpus[gpu].layout->n_segments)
+      add_track(self, gpu);
   return VS_OK;
 }
 

@@ -440,6 +440,7 @@ static int run(machine *self, vs_object *root) {
 int vs_unpickle(const vs_pickle_source *source, vs_objects *objects, vs_object *root) {
   machine self = {.objects = objects};
   VS_TRY(vs_input_open(&self.input, source));
+  self.stack = vs_double_large(NULL, &self.capacity, sizeof *self.stack);
   int status = run(&self, root);
   vs_input_close(&self.input);
   free(self.stack);

@@ -10,7 +10,6 @@ import pickle
 import pickletools
 import pty
 import subprocess
-import time
 import zipfile
 
 import pytest
@@ -147,6 +146,14 @@ def test_blocks_keep_their_stacks_when_the_trace_has_none(server, tmp_path):
     assert (events_of(exported), blocks_of(exported)) == (events_of(snapshot), blocks_of(snapshot))
 
 
+def test_an_unused_gpu_keeps_its_snapshot_events_and_stays_out_of_the_report(server, tmp_path):
+    snapshot = rich_snapshot()
+    snapshot["device_traces"][1] = snapshot["device_traces"][0][-1:]
+    assert events_of(round_trip(server, save(tmp_path / "s", snapshot))) == events_of(snapshot)
+    vramscope("report", tmp_path / "s", "-o", tmp_path / "r.html")
+    assert (tmp_path / "r.html").read_text().count('class="track"') == 2
+
+
 def test_an_unknown_action_is_left_out_with_a_warning(tmp_path):
     snapshot = rich_snapshot()
     snapshot["device_traces"][0].insert(3, {"action": "defragment", "addr": 0, "size": 0, "stream": 0})
@@ -238,6 +245,7 @@ BAD_FILES = {
         damaged(lambda snapshot: snapshot["device_traces"][0][1].update(size="big")),
         "size is not a whole number",
     ),
+    "append to nothing": (b"\x80\x04(e.", "damaged, near byte 4"),
     "deep": (b"\x80\x04" + b"(" * 1000, "nested over 100 deep"),
     "reuse": (
         pickle.dumps({"segments": [], "external_annotations": [dict.fromkeys(range(3000))] * 3000}),
@@ -269,17 +277,20 @@ def test_wrong_paths_are_named(tmp_path):
     assert "cannot write" in vramscope("report", path, "-o", tmp_path / "no/r.html", status=1).stderr
 
 
-def test_a_slow_read_shows_progress_on_a_terminal():
-    contents = pickle.dumps(training_snapshot(5000, 1))
+def test_reading_shows_progress_on_a_terminal(tmp_path):
+    path = save(tmp_path / "s", training_snapshot(5000, 1))
     ours, theirs = pty.openpty()
-    with subprocess.Popen(
-        [VRAMSCOPE, "summary", "/dev/stdin"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=theirs
-    ) as reader:
-        reader.stdin.write(contents[:600_000])
-        reader.stdin.flush()
-        time.sleep(0.3)
-        assert b"35012" in reader.communicate(contents[600_000:])[0]
-    shown = os.read(ours, 4096)
+    subprocess.run(
+        [VRAMSCOPE, "summary", path.name], cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=theirs, check=True
+    )
+    shown = b""
+    while not shown.endswith(b"%\r\x1b[K"):
+        shown += os.read(ours, 4096)
     os.close(ours)
     os.close(theirs)
-    assert b"reading /dev/stdin: " in shown and shown.endswith(b"\r\x1b[K")
+    assert b"reading s: " in shown
+
+
+def test_a_pipe_is_read():
+    command = [VRAMSCOPE, "summary", "/dev/stdin", "--json"]
+    assert json.loads(subprocess.check_output(command, input=gzip.compress(WHOLE)))[0]["events"] == 10

@@ -243,15 +243,8 @@ def test_threads_that_allocate_during_commands_and_exit_all_finish(server):
 
 
 @pytest.mark.parametrize("has_aggregator", [True, False])
-def test_forked_workers_and_grpcio_leave_output_and_exit_status_unchanged(server, has_aggregator, tmp_path):
-    """grpcio's wheel must be one for PyTorch's Python."""
-    packages = TOOLS / "torch-grpcio"
-    if not packages.exists():
-        subprocess.run(
-            [SIMPYTHON, "-m", "pip", "install", "-q", "--target", tmp_path / "grpcio", "grpcio"], check=True
-        )
-        subprocess.run(["mv", tmp_path / "grpcio", packages], check=True)
-    env, command = {"PYTHONPATH": packages, "GRPC_VERBOSITY": "NONE"}, [SIMPYTHON, PROGRAMS / "busy_host.py"]
+def test_forked_workers_and_grpcio_leave_output_and_exit_status_unchanged(server, has_aggregator):
+    env, command = {"GRPC_VERBOSITY": "NONE"}, [SIMPYTHON, PROGRAMS / "busy_host.py"]
     alone = subprocess.run(command, env=environment(**env), capture_output=True, text=True)
     assert alone.returncode == 7 and "no children" in alone.stdout
     if not has_aggregator:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import subprocess
 
 import pytest
 from harness import MIB, PROGRAMS, wait_for
@@ -184,6 +185,18 @@ def test_an_aggregator_that_lost_its_data_gets_stacks_and_a_baseline_again(serve
     job.finish()
     assert [block["frames"][1]["name"] for block in live_blocks(server.export())] == ["keep", "keep"]
     assert "2 events are missing" in server.cli("summary").stderr
+
+
+def test_a_short_job_waits_for_an_aggregator_whose_store_is_slow(server):
+    with contextlib.closing(sqlite3.connect(server.data / "catalog.sqlite")) as catalog:
+        catalog.execute("BEGIN IMMEDIATE")
+        job = server.launch("job")
+        job.do("alloc 100")
+        job.process.stdin.close()
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.process.wait(4.5)
+    job.process.stdin = None
+    assert job.finish() == "" and server.json("stats")[0]["events"] == 2
 
 
 def test_a_killed_jobs_last_events_arrive(server):

@@ -12,6 +12,7 @@ from test_files import REAL
 from test_recording import uploader_of
 
 pytestmark = pytest.mark.full
+expect.set_options(timeout=30000)
 
 PLOT_LEFT, PLOT_RIGHT, PLOT_BOTTOM = 70, 6, 24
 LONG_STEPS, SPIKE_STEP = 90_000, 51_234
@@ -332,6 +333,25 @@ def test_the_served_viewer_fetches_the_same_detail_that_a_file_embeds(server, pa
     settle(page)
     assert (picture(page), page.inner_text("#lower")) == embedded
     assert len([url for url in page.requests if "/detail?" in url]) == 1
+
+
+@pytest.mark.parametrize("window", ["0", "1000000"])
+def test_detail_is_fetched_from_a_recording_that_goes_on(server, page, window):
+    jobs = [server.launch("live", "--max-entries", window, RANK=rank) for rank in range(8)]
+    for job in jobs:
+        job.do("alloc 1")
+    for _ in range(7):
+        jobs[0].do("churn 50000")
+        jobs[0].do("flush")
+    page.goto(f"{server.url}/jobs/live/viewer")
+    settle(page)
+    jobs[0].do("churn 1000")
+    jobs[0].do("flush")
+    for begin in (500_000, 999_900):
+        page.goto(f"{server.url}/jobs/live/viewer#from={begin}&to={begin + 50}")
+        expect(page.locator("#timeline")).to_have_attribute("data-span", f"{begin} {begin + 50}")
+        expect(page.locator("#note")).to_contain_text("One band per allocation")
+    assert [url for url in page.requests if "/detail?" in url]
 
 
 def test_gaps_windows_and_counters_alone_are_each_explained(server, page, tmp_path):

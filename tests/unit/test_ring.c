@@ -14,6 +14,9 @@ TEST(messages_and_events_come_out_whole_and_in_order_across_the_wrap) {
   uint64_t refused = 0;
   while (read < 20000) {
     uint8_t payload[LARGEST];
+    bool has_unread = read < written;
+    const vs_slot *next = vs_ring_peek(&reader);
+    assert_true(has_unread == (next == &slots[reader.position % SLOTS]));
     if (draw(&seed, 2)) {
       memset(payload, (uint8_t)written, sizeof payload);
       bool pushed =
@@ -21,13 +24,13 @@ TEST(messages_and_events_come_out_whole_and_in_order_across_the_wrap) {
                       : vs_ring_push_event(&writer, (vs_slot){1, .address = written}, 0);
       written += pushed;
       refused += !pushed;
-    } else if (vs_ring_peek(&reader) && read % 3) {
-      assert_int_equal(vs_ring_peek(&reader)->size_bytes, read % LARGEST);
+    } else if (has_unread && read % 3) {
+      assert_int_equal(next->size_bytes, read % LARGEST);
       assert_int_equal(vs_ring_take(&reader, payload, sizeof payload), VS_FIRST_MESSAGE_KIND);
       for (size_t i = 0; i < read % LARGEST; i++) assert_int_equal(payload[i], (uint8_t)read);
       read++;
-    } else if (vs_ring_peek(&reader)) {
-      assert_int_equal(vs_ring_peek(&reader)->address, read++);
+    } else if (has_unread) {
+      assert_int_equal(next->address, read++);
       vs_ring_skip_event(&reader);
     }
     vs_ring_release(&reader);

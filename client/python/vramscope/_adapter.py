@@ -89,7 +89,7 @@ def _run_together(commands: list[list[str]]) -> None:
             except OSError:
                 raise Error(
                     f"the adapter needs a compiler, and {command[0]} does not run: "
-"install g++, or set CC and CXX"
+                    "install g++, or set CC and CXX"
                 ) from None
             stack.enter_context(compiler)
             stack.callback(compiler.kill)
@@ -100,9 +100,7 @@ def _run_together(commands: list[list[str]]) -> None:
             if compiler.returncode != 0:
                 log.seek(0)
                 cause = next((line.strip() for line in log if "error" in line), "the compiler failed or hung")
-                raise Error(
-                    f"the adapter does not compile here: {cause}"
-                )
+                raise Error(f"the adapter does not compile here: {cause}")
 
 
 def _compile(target: Path) -> None:
