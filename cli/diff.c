@@ -74,10 +74,13 @@ static void print_table(const vs_diff *diff) {
   for (size_t i = 0; i < diff->count && i < PRINTED_STACKS; i++) {
     const vs_change *change = &diff->changes[i];
     add_row(&table, change);
-    const vs_pb_frame *inner = vs_symbols_next(&(vs_frame_cursor){change->symbols, change->stack});
-    const vs_pb_frame *own = vs_symbols_user_frame(change->symbols, change->stack);
+    const vs_pb_frame *inner;
+    const vs_pb_frame *own;
+    vs_symbols_key_frames(change->symbols, change->stack, &inner, &own);
     if (!inner)
       vs_table_add(&table, "(no stack)");
+    else if (!own && !inner->line)
+      vs_table_add(&table, "%.100s", inner->name);
     else if (!own || own == inner)
       vs_table_add(&table, "%s:%u %s", inner->filename, inner->line, inner->name);
     else

@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "base/stack_ids.h"
+#include "base/text.h"
 #include "history/codec.h"
 
 typedef struct {
@@ -60,11 +61,24 @@ bool vs_symbols_is_users(const vs_pb_frame *frame) {
   return true;
 }
 
-const vs_pb_frame *vs_symbols_user_frame(const vs_symbols *symbols, uint32_t stack) {
+int vs_symbols_interest(const vs_pb_frame *frame) {
+  if (!frame->native || vs_symbols_is_users(frame)) return 3;
+  if (vs_text_starts_with(frame->name, "torch::autograd::generated::") ||
+      strstr(frame->name, "AccumulateGrad"))
+    return 2;
+  bool is_operator = vs_text_starts_with(frame->name, "at::native::") ||
+                     vs_text_starts_with(frame->name, "at::_ops::");
+  return is_operator && !strstr(frame->name, "::empty");
+}
+
+void vs_symbols_key_frames(const vs_symbols *symbols, uint32_t stack, const vs_pb_frame **telling,
+                           const vs_pb_frame **own) {
+  *telling = *own = NULL;
   vs_frame_cursor cursor = {symbols, stack};
-  const vs_pb_frame *frame = vs_symbols_next(&cursor);
-  while (frame && !vs_symbols_is_users(frame)) frame = vs_symbols_next(&cursor);
-  return frame;
+  for (const vs_pb_frame *frame; !*own && (frame = vs_symbols_next(&cursor));) {
+    if (!*telling || vs_symbols_interest(frame) > vs_symbols_interest(*telling)) *telling = frame;
+    if (vs_symbols_is_users(frame)) *own = frame;
+  }
 }
 
 const char *vs_symbols_label(uint32_t stack) {

@@ -32,8 +32,14 @@ const vs_pb_frame *vs_symbols_next(vs_frame_cursor *cursor);
 /* Whether the frame is the job's own code, and not an installed library's or the runtime's. */
 bool vs_symbols_is_users(const vs_pb_frame *frame);
 
-/* The innermost such frame, or NULL. */
-const vs_pb_frame *vs_symbols_user_frame(const vs_symbols *symbols, uint32_t stack);
+/* How much the frame says of what an allocation is for, from 0 to 3. A native stack begins with
+ * many frames of the allocator, which say nothing. */
+int vs_symbols_interest(const vs_pb_frame *frame);
+
+/* The innermost of the stack's most interesting frames, and of the user's. Each is NULL if there is
+ * none. */
+void vs_symbols_key_frames(const vs_symbols *symbols, uint32_t stack, const vs_pb_frame **telling,
+                           const vs_pb_frame **own);
 
 /* What a reserved id stands for, in words, or NULL for any other. */
 const char *vs_symbols_label(uint32_t stack);

@@ -1,5 +1,7 @@
 #include "client/uploader/drain.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -166,6 +168,13 @@ static void on_script_site(drain *self, vs_message_script_site *message) {
   VS_PB_ADD(arena, site, frames, frame);
 }
 
+/* The loader's path may wind through "..". */
+static void on_module(drain *self, const vs_message_module *message) {
+  char direct[PATH_MAX];
+  self->module_paths[message->id % VS_MAX_MODULES] =
+      vs_arena_text(&self->module_arena, realpath(message->path, direct) ? direct : message->path);
+}
+
 static void on_native_site(drain *self, const vs_message_native_site *message) {
   vs_draft *draft = self->draft;
   const char *path = message->module < VS_MAX_MODULES ? self->module_paths[message->module] : NULL;
@@ -192,8 +201,7 @@ static void on_message(drain *self, vs_message_kind kind, vs_message *message) {
     on_script_site(self, &message->script_site);
     break;
   case VS_MESSAGE_MODULE:
-    self->module_paths[message->module.id % VS_MAX_MODULES] =
-        vs_arena_text(&self->module_arena, message->module.path);
+    on_module(self, &message->module);
     break;
   case VS_MESSAGE_NATIVE_SITE:
     on_native_site(self, &message->native_site);

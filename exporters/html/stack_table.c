@@ -23,9 +23,10 @@ static json_int_t frame_index(vs_stack_table *table, const vs_pb_frame *frame) {
   uint64_t key = vs_hash_text(vs_hash_word(0, (uint64_t)file << 32 | frame->line), frame->name);
   json_int_t index = index_of(&table->frame_numbers, key, &is_new);
   if (is_new)
-    json_array_append_new(
-        table->frames, json_pack("[IsIi]", file, frame->name, (json_int_t)frame->line,
-                                 (frame->native ? 1 : 0) | (vs_symbols_is_users(frame) ? 2 : 0)));
+    json_array_append_new(table->frames,
+                          json_pack("[IsIi]", file, frame->name, (json_int_t)frame->line,
+                                    (frame->native ? 1 : 0) | (vs_symbols_is_users(frame) ? 2 : 0) |
+                                        vs_symbols_interest(frame) << 2));
   return index;
 }
 

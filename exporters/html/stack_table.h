@@ -11,8 +11,9 @@ typedef struct {
   vs_map frame_numbers;
   vs_map node_numbers;
   json_t *files;
-  json_t *frames; /* [file, name, line, flags]: 1 is native, and 2 is the user's own. */
-  json_t *nodes;  /* The parent and the frame of each in turn, from VS_FIRST_STACK on. */
+  json_t
+      *frames; /* [file, name, line, flags]: 1 if native, 2 if the user's, and 4 * its interest. */
+  json_t *nodes; /* The parent and the frame of each in turn, from VS_FIRST_STACK on. */
 } vs_stack_table;
 
 vs_stack_table vs_stack_table_begin(void);

@@ -192,6 +192,27 @@ def test_diff_compares_by_stack_at_the_end_or_the_peak(tmp_path):
     assert json_of("diff", a, a) == []
 
 
+def test_diff_names_a_native_stack_by_its_operator_or_autograd_node(tmp_path):
+    device = Device()
+    device.reserve(BASE, 20 * MIB)
+    names = [
+        "torch::unwind::unwind()",
+        "at::native::empty_cuda()",
+        "at::_ops::mul::call()",
+        "torch::autograd::generated::MulBackward0::apply()",
+    ]
+    for depth in (3, 4):
+        device.alloc(
+            BASE + (depth - 3) * 6 * MIB,
+            depth * 2 * MIB,
+            [{"filename": "??", "line": 0, "name": name} for name in names[:depth]],
+        )
+    table = vramscope(
+        "diff", save(tmp_path / "a", {"segments": []}), save(tmp_path / "b", snapshot_of(device))
+    ).stdout
+    assert [line.split()[-1] for line in table.splitlines()[1:3]] == [names[3], names[2]]
+
+
 def test_diff_takes_stored_snapshots(server):
     job = server.launch("job")
     job.do("alloc 100")

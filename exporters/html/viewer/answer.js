@@ -34,7 +34,7 @@ function whenFigure(data, track) {
   const step = track.stepAt(moment);
   const details = [
     steps > 0 && `event ${formatCount(moment)} of ${formatCount(steps)}`,
-    step && !skipped && `step ${step}`,
+    step && !skipped && (step > track.timeline.marks.steps.length ? `after step ${step - 1}` : `step ${step}`),
     track.rangesAt(moment).at(-1) ?? clock,
   ];
   const headline = track.hasTimes
@@ -134,7 +134,7 @@ export function renderAnswer() {
   fill(byId("title"), data.job);
   fill(byId("subtitle"), about.filter(Boolean).join(" · "));
   const peak = (data.gaps ? "≥ " : "") + formatBytes(data.peak_requested_bytes);
-  const allocated = `requested; ${formatBytes(data.peak_allocated_bytes)} allocated, with rounding`;
+  const allocated = `requested; allocated peaked at ${formatBytes(data.peak_allocated_bytes)}`;
   const figures = el(
     "div",
     { class: "figures" },

@@ -59,8 +59,7 @@ export function bandColor(stack, shade = 0) {
 function pixelOf(ledger, item, mode, isThin) {
   const id = ledger.ids?.[item];
   const isChosen = id === (mode === "segments" ? state.segment : state.block);
-  const shade =
-    id === undefined || isThin ? 0 : (mode === "segments" ? Math.imul(id / 2 ** 21, 0x9e3779b1) >>> 9 : id) % 3;
+  const shade = id === undefined || isThin ? 0 : (mode === "segments" ? item : id) % 3;
   const color = isChosen ? (isDarkTheme() ? 0xffffff : 0x1b2029) : bandColor(ledger.stacks[item], shade);
   return (255 << 24) | ((color & 255) << 16) | (color & 0xff00) | (color >> 16);
 }

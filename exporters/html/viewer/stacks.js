@@ -2,7 +2,7 @@
 import { el, isDarkTheme } from "../common/dom.js";
 import { report } from "./decode.js";
 
-/** @typedef {{file: string, name: string, line: number, isNative: boolean, isOwn: boolean}} Frame */
+/** @typedef {{file: string, name: string, line: number, isNative: boolean, isOwn: boolean, interest: number}} Frame */
 
 /** Stands for all the stacks that an overview has no room to list. */
 export const OTHER_STACKS = -1;
@@ -16,6 +16,7 @@ const allFrames = report.stacks.frames.map(([file, name, line, flags]) => ({
   line,
   isNative: Boolean(flags & 1),
   isOwn: Boolean(flags & 2),
+  interest: flags >> 2,
 }));
 
 /** Innermost first. @param {number} stack */
@@ -50,11 +51,7 @@ export function shortName(frame) {
 /** The frames that best say where a stack is: the user's innermost, and what that ended up in. @param {number} stack */
 function keyFrames(stack) {
   const frames = framesOf(stack);
-  const inner =
-    frames.find((frame) => !frame.isNative || frame.isOwn) ??
-    frames.find((frame) => /::generated::\w+::apply\(|AccumulateGrad/.test(frame.name)) ??
-    frames.find((frame) => /^at::(native|_ops)::(?!empty)/.test(frame.name)) ??
-    frames[0];
+  const inner = frames.reduce((best, frame) => (frame.interest > best.interest ? frame : best), frames[0]);
   const own = frames.find((frame) => frame.isOwn) ?? inner;
   const caller = frames.slice(frames.indexOf(own) + 1).find((frame) => frame.isOwn);
   return { own, inner, caller };
