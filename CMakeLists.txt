@@ -63,6 +63,7 @@ vs_generate_protobuf(generated server health.proto)
 vs_glob(sources history/*.c proto/*.c exporters/*.c)
 add_library(vs_core STATIC base/file.c base/memory.c ${sources} ${generated})
 target_include_directories(vs_core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_compile_options(vs_core PRIVATE $<$<CONFIG:RelWithDebInfo>:-O3>)
 target_link_libraries(vs_core PUBLIC vs_base PkgConfig::libprotobuf-c PkgConfig::libzstd PkgConfig::zlib
                                      PkgConfig::jansson PkgConfig::libcrypto)
 vs_embeds(exporters/html/page.c exporters/html/common/*)

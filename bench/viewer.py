@@ -13,7 +13,7 @@ from pathlib import Path
 from harness import SIMPYTHON, TRAIN, VRAMSCOPE, Server, environment, json_of
 from playwright.sync_api import Page, sync_playwright
 
-ROUNDS = 5
+ROUNDS = 7
 SMALL_STEPS, LARGE_STEPS = 400, 3250
 
 DUMP = """

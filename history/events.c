@@ -35,7 +35,7 @@ static uint32_t lane_index(vs_event_writer *writer, vs_lane lane) {
 void vs_events_write(vs_event_writer *writer, const vs_event *event) {
   if (writer->count == writer->capacity) grow(writer);
   size_t at = writer->count++;
-  if (at == 0 || memcmp(&event->lane, &writer->previous.lane, sizeof event->lane) != 0)
+  if (at == 0 || !vs_lanes_equal(&event->lane, &writer->previous.lane))
     writer->previous_lane = lane_index(writer, event->lane);
   vs_pb_events *columns = &writer->columns;
   columns->actions.data[at] = (uint8_t)event->action;

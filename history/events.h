@@ -14,6 +14,10 @@ typedef struct {
   vs_lane lane;
 } vs_event;
 
+static inline bool vs_lanes_equal(const vs_lane *a, const vs_lane *b) {
+  return a->stream == b->stream && a->pool[0] == b->pool[0] && a->pool[1] == b->pool[1];
+}
+
 static inline uint64_t vs_lane_hash(vs_lane lane) {
   return vs_hash_word(vs_hash_word(vs_hash_word(0, lane.stream), lane.pool[0]), lane.pool[1]);
 }

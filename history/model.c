@@ -175,7 +175,7 @@ static void join_with_next(vs_model *model, segment *front) {
   segment *gone = front ? vs_model_next_segment(model, front) : NULL;
   if (!gone || !front->expandable || !gone->expandable ||
       gone->address != front->address + front->size_bytes ||
-      memcmp(&front->lane, &gone->lane, sizeof front->lane) != 0)
+      !vs_lanes_equal(&front->lane, &gone->lane))
     return;
   block *last = block_holding(front, gone->address - 1);
   last->next = gone->first;

@@ -86,7 +86,8 @@ static json_t *add_landmark(timeline *self, const char *kind) {
 }
 
 static void note_event(timeline *self, const vs_event *event) {
-  note_stack(self, event->stack);
+  /* An allocation's stack is among the rollups, and that of a requested free is not shown. */
+  if (event->action > VS_ACTION_FREE_REQUESTED) note_stack(self, event->stack);
   if (event->action == VS_ACTION_SNAPSHOT && self->snapshot_count++ < VS_MAX_LISTED_OOMS)
     add_landmark(self, "snapshot");
   if (event->action != VS_ACTION_OOM || self->oom_count++ >= VS_MAX_LISTED_OOMS) return;

@@ -27,20 +27,8 @@ int vs_objects_charge(vs_objects *objects, size_t work) {
                  "it uses the same objects over and over, which no snapshot does");
 }
 
-static void *grow(void *items, size_t count, size_t *capacity, size_t size) {
-  return count < *capacity ? items : vs_double_large(items, capacity, size);
-}
-
 static void become(vs_objects *objects, vs_object object, vs_kind kind, uint64_t payload) {
   objects->cells[object >> 1] = payload << 4 | kind;
-}
-
-vs_object vs_object_new(vs_objects *objects, vs_kind kind, uint64_t payload) {
-  objects->cells =
-      grow(objects->cells, objects->cell_count, &objects->cell_capacity, sizeof(uint64_t));
-  vs_object object = objects->cell_count++ << 1;
-  become(objects, object, kind, payload);
-  return object;
 }
 
 static void *pointer_of(const vs_objects *objects, vs_object object) {
@@ -212,14 +200,14 @@ int vs_object_stack(vs_objects *objects, vs_object list, uint32_t *stack) {
   return VS_OK;
 }
 
-static int lane_number(vs_objects *objects, vs_lane lane) {
-  if (objects->lane_count && memcmp(&lane, objects->lanes, sizeof lane) == 0) return 0;
-  uint64_t key = vs_lane_hash(lane);
+static int lane_number(vs_objects *objects, const vs_lane *lane) {
+  if (objects->lane_count && vs_lanes_equal(lane, objects->lanes)) return 0;
+  uint64_t key = vs_lane_hash(*lane);
   uintptr_t number = vs_map_get(&objects->lane_numbers, key);
   if (number) return (int)number - 1;
   if (objects->lane_count == MAX_LANES)
     return vs_fail(VS_ERR_UNSUPPORTED, "it has too many streams");
-  VS_APPEND(&objects->arena, objects->lanes, objects->lane_count, lane);
+  VS_APPEND(&objects->arena, objects->lanes, objects->lane_count, *lane);
   vs_need_memory(vs_map_put(&objects->lane_numbers, key, objects->lane_count) == VS_OK);
   return (int)objects->lane_count - 1;
 }
@@ -241,12 +229,11 @@ static int condense_event(vs_objects *objects, vs_object dict, vs_items pairs) {
   vs_object action = fields[VS_CELL_action];
   if (!vs_object_text(objects, action)) return not_a_snapshot("an event's action", "a text");
   if (action == VS_WORD(free)) action = VS_WORD(free_completed);
-  vs_packed_event event = {0};
+  vs_event event = {0};
   if (action >= VS_WORD(alloc) && action <= VS_WORD(oom))
-    event.action = (uint8_t)((action - VS_WORD(alloc)) / 2 + VS_ACTION_ALLOC);
-  vs_lane lane = {0};
-  if (fields[VS_CELL_pool_id]) VS_TRY(vs_items_lane(objects, pairs, VS_WORD(pool_id), &lane));
-  VS_TRY(field_number(objects, fields, VS_CELL_stream, &lane.stream));
+    event.action = (vs_action)((action - VS_WORD(alloc)) / 2 + VS_ACTION_ALLOC);
+  if (fields[VS_CELL_pool_id]) VS_TRY(vs_items_lane(objects, pairs, VS_WORD(pool_id), &event.lane));
+  VS_TRY(field_number(objects, fields, VS_CELL_stream, &event.lane.stream));
   VS_TRY(field_number(objects, fields, VS_CELL_addr, &event.address));
   if (action == VS_WORD(oom))
     VS_TRY(field_number(objects, fields, VS_CELL_device_free, &event.address));
@@ -255,12 +242,17 @@ static int condense_event(vs_objects *objects, vs_object dict, vs_items pairs) {
   /* Last, since it may condense this very dict, if that is among its own frames. */
   VS_TRY(vs_object_stack(objects, fields[VS_CELL_frames], &event.stack));
   if (vs_object_kind(objects, dict) != VS_KIND_DICT) return not_a_snapshot("an event", "a dict");
-  int number = lane_number(objects, lane);
+  int number = lane_number(objects, &event.lane);
   VS_TRY(number);
-  event.lane = (uint32_t)number % MAX_LANES;
-  objects->events =
-      grow(objects->events, objects->event_count, &objects->event_capacity, sizeof event);
-  objects->events[objects->event_count] = event;
+  if (objects->event_count == objects->event_capacity)
+    objects->events =
+        vs_double_large(objects->events, &objects->event_capacity, sizeof(vs_packed_event));
+  objects->events[objects->event_count] = (vs_packed_event){event.address,
+                                                            event.size_bytes,
+                                                            event.time_us,
+                                                            event.stack,
+                                                            (uint32_t)number % MAX_LANES,
+                                                            (uint8_t)event.action};
   become(objects, dict, VS_KIND_EVENT, objects->event_count++);
   return VS_OK;
 }

@@ -93,7 +93,13 @@ static inline uint64_t vs_object_payload(const vs_objects *objects, vs_object ob
 
 /* ---- Making ---- */
 
-vs_object vs_object_new(vs_objects *objects, vs_kind kind, uint64_t payload);
+static inline vs_object vs_object_new(vs_objects *objects, vs_kind kind, uint64_t payload) {
+  if (objects->cell_count == objects->cell_capacity)
+    objects->cells = vs_double_large(objects->cells, &objects->cell_capacity, sizeof(uint64_t));
+  objects->cells[objects->cell_count] = payload << 4 | kind;
+  return objects->cell_count++ << 1;
+}
+
 vs_object vs_object_of_text(vs_objects *objects, const uint8_t *data, size_t size);
 
 /* Always in a cell. */

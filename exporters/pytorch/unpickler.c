@@ -348,35 +348,51 @@ static inline uint64_t load_little_endian(const uint8_t *at) {
   return le64toh(*(uint64_t *)memcpy(&word, at, sizeof word));
 }
 
-/* Most opcodes fetch from the memo or push a number. This runs those, with the machine's state
- * in registers, and leaves anything else or anything unusual to step(). */
+/* Most opcodes fetch from the memo, push a number or open a container. This runs those, with the
+ * machine's state in registers, and leaves anything else or anything unusual to step(). Each length
+ * is a branch of its own, so that the next opcode's place is predicted. */
 static void run_simple_opcodes(machine *self) {
   enum { LONGEST = 10 };
   const uint8_t *at = self->input.at;
   const uint8_t *const end = self->input.end;
-  const uint32_t *const memo = self->memo;
-  const size_t memo_count = self->memo_count;
+  uint32_t *const memo = self->memo;
+  size_t memo_count = self->memo_count;
   const size_t capacity = self->capacity;
   vs_object *const stack = self->stack;
   size_t depth = self->depth;
   while (end - at >= LONGEST && depth < capacity) {
+    uint8_t opcode = *at;
     uint64_t argument = load_little_endian(at + 1);
-    /* Each length is a branch of its own, so that the next opcode's place is predicted. */
-    if (*at == VS_OP_BINGET && at[1] < memo_count && memo[at[1]]) {
-      stack[depth++] = (vs_object)(memo[at[1]] - 1) << 1;
-      at += 2;
-    } else if (*at == VS_OP_LONG_BINGET && (uint32_t)argument < memo_count &&
-               memo[(uint32_t)argument]) {
+    if (opcode == VS_OP_LONG_BINGET && (uint32_t)argument < memo_count &&
+        memo[(uint32_t)argument]) {
       stack[depth++] = (vs_object)(memo[(uint32_t)argument] - 1) << 1;
       at += 5;
-    } else if (*at == VS_OP_LONG1 && at[1] >= 1 && at[1] <= 7) {
+    } else if (opcode == VS_OP_BINGET && (uint8_t)argument < memo_count &&
+               memo[(uint8_t)argument]) {
+      stack[depth++] = (vs_object)(memo[(uint8_t)argument] - 1) << 1;
+      at += 2;
+    } else if (opcode == VS_OP_LONG1 && at[1] >= 1 && at[1] <= 7) {
       int unused_bits = 64 - 8 * at[1];
       stack[depth++] = (uint64_t)((int64_t)(argument >> 8 << unused_bits) >> unused_bits) << 1 | 1;
       at += 2 + at[1];
-    } else if (*at == VS_OP_BININT1) {
-      stack[depth++] = (uint64_t)at[1] << 1 | 1;
+    } else if ((opcode == VS_OP_EMPTY_DICT || opcode == VS_OP_EMPTY_LIST) &&
+               at[1] == VS_OP_MEMOIZE && memo_count < self->memo_capacity &&
+               self->objects->cell_count < VS_MAX_PICKLE_OBJECTS) {
+      vs_object made =
+          vs_object_new(self->objects, opcode == VS_OP_EMPTY_DICT ? VS_KIND_DICT : VS_KIND_LIST, 0);
+      memo[memo_count++] = (uint32_t)(made >> 1) + 1;
+      stack[depth++] = made;
       at += 2;
-    } else if (*at == VS_OP_BININT) {
+    } else if (opcode == VS_OP_MARK && self->mark_count < VS_MAX_PICKLE_DEPTH) {
+      self->marks[++self->mark_count] = depth;
+      at += 1;
+    } else if (opcode == VS_OP_BININT1) {
+      stack[depth++] = (uint64_t)(uint8_t)argument << 1 | 1;
+      at += 2;
+    } else if (opcode == VS_OP_BININT2) {
+      stack[depth++] = (uint64_t)(uint16_t)argument << 1 | 1;
+      at += 3;
+    } else if (opcode == VS_OP_BININT) {
       stack[depth++] = (uint64_t)(int32_t)argument << 1 | 1;
       at += 5;
     } else {
@@ -385,6 +401,7 @@ static void run_simple_opcodes(machine *self) {
   }
   self->input.at = at;
   self->depth = depth;
+  self->memo_count = memo_count;
 }
 
 static bool begins_with(const vs_input *input, size_t offset, const char *bytes) {

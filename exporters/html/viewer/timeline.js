@@ -13,7 +13,7 @@ import { tracks } from "./track.js";
 /** @typedef {import("./track.js").Track} Track */
 
 /** More than this is drawn by stack, from the overview. */
-const MOST_DETAILED_EVENTS = 400000;
+const MOST_DETAILED_EVENTS = 300000;
 const MARGIN = { left: 70, right: 6, bottom: 24 };
 const LEAST_SPAN = 4;
 const canvas = typed("timeline", HTMLCanvasElement);
