@@ -111,6 +111,8 @@ void vs_replay_chunk(vs_replay *replay, const vs_pb_chunk *chunk) {
     replay->watcher->on_mark(replay->watcher, chunk->marks[i]);
   apply_events(replay, chunk->events);
   if (chunk->dropped_events || chunk->stopped_early) open_gap(replay, chunk->dropped_events);
+  /* The baseline was then worked out from a state that the trace does not lead to. */
+  replay->model.estimated |= chunk->stopped_early;
   if (chunk->layout) apply_layout(replay, chunk->layout);
 }
 

@@ -65,11 +65,13 @@ void vs_summary_add_all(vs_arena *arena, const vs_history *history,
 
 const char *vs_summary_warning(vs_arena *arena, const vs_pb_summary *summary) {
   const char *fault = NULL;
+  /* Events that were replayed without those before them may lack frees, and so be too high. */
+  const char *peaks = summary->estimated ? "estimates" : "lower bounds";
   if (summary->missing_events)
-    fault = vs_arena_format(arena, "%" PRIu64 " events are missing, so peaks are lower bounds",
-                            summary->missing_events);
+    fault = vs_arena_format(arena, "%" PRIu64 " events are missing, so peaks are %s",
+                            summary->missing_events, peaks);
   else if (summary->gaps)
-    fault = "recording stopped before the snapshot was taken, so peaks are lower bounds";
+    fault = "recording stopped before the snapshot was taken, so peaks are estimates";
   else if (summary->state == VS_PB(LIVENESS, TRUNCATED))
     fault = "the connection broke before the process's end, so the history may lack its tail";
   else if (summary->estimated)

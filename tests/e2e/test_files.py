@@ -130,7 +130,10 @@ def test_a_recording_that_stopped_early_says_so_and_keeps_both_ends(server, tmp_
     snapshot["segments"] = snapshot["segments"][:2]
     path = save(tmp_path / "s", snapshot)
     assert figures(path, exact=False) == [(0, 5, *RICH[0][2:])]
-    assert "recording stopped before the snapshot" in vramscope("summary", path).stderr
+    assert (
+        "recording stopped before the snapshot was taken, so peaks are estimates"
+        in vramscope("summary", path).stderr
+    )
     exported = round_trip(server, path)
     assert (events_of(exported), blocks_of(exported)) == (events_of(snapshot), blocks_of(snapshot))
     assert figures(tmp_path / "export.pickle", exact=False)

@@ -90,6 +90,7 @@ def test_a_lost_blob_loses_only_its_own_events(server, api, channel):
     blobs[1].unlink()
     (summary,) = server.json("summary")
     assert (summary["missing_events"], summary["final_reserved_bytes"]) == (1, 2 << 21)
+    assert "1 events are missing, so peaks are estimates" in server.cli("summary").stderr
 
 
 def test_a_catalog_of_a_later_format_is_refused_and_left_alone(server):

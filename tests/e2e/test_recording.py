@@ -120,6 +120,25 @@ def test_a_program_controls_its_own_recording_and_a_restart_keeps_stacks(server)
     assert live_blocks(server.export())[0]["frames"][1]["name"] == "keep"
 
 
+def test_steps_and_ranges_from_c_are_kept_only_while_recording(server):
+    job = server.launch("job", "--enabled", "none")
+    for line in (
+        "alloc 1",
+        "step",
+        f"start {ALL} {CONTEXT_ALL} 0",
+        "begin é x",
+        "alloc 1",
+        "end é x",
+        "step",
+        "stop",
+        "step",
+    ):
+        job.do(line)
+    job.finish()
+    marks = [(entry["name"], entry["stage"]) for entry in server.export()["external_annotations"]]
+    assert marks == [(name, stage) for name in ("é x", "vramscope.step") for stage in ("START", "END")]
+
+
 def test_only_gpus_in_use_are_shown(server):
     job = server.launch("job", SIMCUDA_DEVICES=4)
     job.do("alloc 100 3")

@@ -247,6 +247,7 @@ def test_zoom_pan_and_every_choice_are_restored_by_the_url(rich, browser):
         rich.url.split("#")[0] + "#track=9&at=1e9&mode=x&from=NaN&to=-4&baseAt=0.5&tab=diff&stack=77777"
     )
     expect(rich.locator("#change")).to_contain_text("+70.00 MiB")
+    expect(rich.locator("#details h2").first).to_have_text("The largest stack")
 
 
 def test_the_keyboard_and_the_remaining_buttons(rich):

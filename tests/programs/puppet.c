@@ -1,6 +1,6 @@
 /* A job that a test drives: it answers each line of its input with one line of JSON.
  *
- *   alloc BYTES [GPU] | free ADDRESS | churn PAIRS | threads | stats | reset | empty
+ *   alloc BYTES [GPU] | free ADDRESS | churn PAIRS | threads | stats | reset
  *   start ENABLED CONTEXT MAX_ENTRIES | stop | snapshot | flush | step | begin NAME | end NAME |
  * fork */
 #include <inttypes.h>
@@ -52,7 +52,6 @@ static int obey(const char *verb, const char *text, const uint64_t *numbers, uin
   vs_stats stats;
   ON("alloc") return (*result = keep(numbers[0], (int)numbers[1])) ? VS_OK : VS_ERR_OUT_OF_MEMORY;
   ON("free") return vs_free((void *)numbers[0]);
-  ON("empty") return vs_empty_cache();
   ON("reset") return vs_reset_peak(0, result);
   ON("stop") return vs_stop(id);
   ON("snapshot") return vs_snapshot(id);

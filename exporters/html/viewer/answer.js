@@ -133,7 +133,7 @@ export function renderAnswer() {
   document.title = `${data.job} · vramscope`;
   fill(byId("title"), data.job);
   fill(byId("subtitle"), about.filter(Boolean).join(" · "));
-  const peak = (data.gaps ? "≥ " : "") + formatBytes(data.peak_requested_bytes);
+  const peak = (data.gaps ? (data.estimated ? "≈ " : "≥ ") : "") + formatBytes(data.peak_requested_bytes);
   const allocated = `requested; allocated peaked at ${formatBytes(data.peak_allocated_bytes)}`;
   const figures = el(
     "div",

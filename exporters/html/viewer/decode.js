@@ -39,6 +39,7 @@
  * @property {number} events
  * @property {number} missing_events
  * @property {number} gaps
+ * @property {boolean} estimated
  * @property {number} ooms
  * @property {number} capacity_bytes
  * @property {number} peak_time_us

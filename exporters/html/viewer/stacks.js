@@ -19,6 +19,11 @@ const allFrames = report.stacks.frames.map(([file, name, line, flags]) => ({
   interest: flags >> 2,
 }));
 
+/** @param {number} stack */
+export function isStack(stack) {
+  return Number.isInteger(stack) && stack >= OTHER_STACKS && stack < FIRST_STACK + report.stacks.nodes.length / 2;
+}
+
 /** Innermost first. @param {number} stack */
 export function framesOf(stack) {
   const { nodes } = report.stacks;

@@ -1,6 +1,6 @@
 // All that decides the view. It is mirrored in the URL's fragment, so a link restores it.
 import { trackData } from "./decode.js";
-import { makeSearch } from "./stacks.js";
+import { isStack, makeSearch } from "./stacks.js";
 import { tracks, worstTrack } from "./track.js";
 
 /** For a number: not chosen. */
@@ -63,6 +63,7 @@ function repairState() {
   if (state.axis === "time" && !track?.hasTimes) Object.assign(state, WHOLE_RUN, { axis: "events" });
   if (!isIndex(state.at, track?.timeline.steps ?? 0)) state.at = UNSET;
   if (!isIndex(state.blockAt, track?.timeline.steps ?? 0)) Object.assign(state, NO_SELECTION);
+  if (!isStack(state.stack)) state.stack = UNSET;
   const base = (tracks[state.baseTrack] ?? track)?.timeline;
   if (state.baseAt !== base?.peak_moment && !isIndex(state.baseAt, base?.steps ?? 0)) state.baseAt = UNSET;
   if (state.search !== search.query) search = makeSearch(state.search);
