@@ -109,6 +109,8 @@ class Job:
     def kill(self):
         if self.process.poll() is None:
             self.process.kill()
+            # The job dies with `run`. Closing its input any sooner would have it killed in mid-exit.
+            self.process.wait()
             self.process.communicate()
 
 
