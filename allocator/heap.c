@@ -114,8 +114,7 @@ static int add_segment(vs_heap *heap, const block *wanted, block **whole) {
                     .size_bytes = size_bytes};
   *added = (segment){.address = address, .size_bytes = size_bytes, .first = *whole};
   RB_INSERT(vs_heap_segments, &heap->segments, added);
-  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the driver gives no address twice, so it went in.
-   */
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): addresses differ, so it went in. */
   heap->stats.reserved_bytes += size_bytes;
   vs_raise_to(&heap->stats.peak_reserved_bytes, heap->stats.reserved_bytes);
   emit(heap, VS_ACTION_SEGMENT_ALLOC, address, size_bytes, wanted->stream);
