@@ -91,10 +91,12 @@ set_target_properties(vs_cli PROPERTIES OUTPUT_NAME vramscope)
 
 # ---- The demo: example jobs, and a driver to run them on where there is no GPU ----
 
-add_library(vs_simcuda SHARED tests/simcuda/device.c tests/simcuda/driver.c)
+add_library(vs_simcuda SHARED tests/simcuda/device.c tests/simcuda/driver.c tests/simcuda/nvml.c)
 target_link_libraries(vs_simcuda PRIVATE vs_cuda_headers Threads::Threads)
 set_target_properties(vs_simcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simcuda)
+add_custom_command(TARGET vs_simcuda POST_BUILD VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${PROJECT_BINARY_DIR}/simcuda/libnvidia-ml.so.1)
 
 add_executable(trainer examples/trainer.c)
 target_link_libraries(trainer PRIVATE vramscope)

@@ -106,7 +106,10 @@ int vs_malloc(void **pointer, size_t size_bytes, int gpu, vs_stream stream) {
   if (size_bytes == 0) return VS_OK;
   uint64_t address = 0;
   int status = vs_heap_allocate(lock_heap(gpu), size_bytes, (uintptr_t)stream, &address);
+  vs_source_event failure = heaps[gpu].heap.failure;
+  bool is_observed = heaps[gpu].heap.observe;
   unlock_heap(gpu);
+  if (status == VS_ERR_OUT_OF_MEMORY && is_observed) vs_source_out_of_memory(&failure, 0);
   atomic_store_explicit(&latest_gpu, gpu, memory_order_relaxed);
   *pointer = (void *)(uintptr_t)address;
   return status;

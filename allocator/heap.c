@@ -79,6 +79,7 @@ static int no_host_memory(void) {
 static int out_of_memory(vs_heap *heap, uint64_t size_bytes, uint64_t stream) {
   uint64_t free_bytes = vs_driver_free_bytes(&heap->device);
   heap->stats.ooms++;
+  heap->failure = (vs_source_event){VS_ACTION_OOM, heap->device.gpu, free_bytes, size_bytes};
   emit(heap, VS_ACTION_OOM, free_bytes, size_bytes, stream);
   char text[4][VS_FORMAT_BYTES_SIZE];
   return vs_fail(

@@ -15,6 +15,7 @@ typedef struct {
   void (*observe)(const vs_source_event *event); /* May be NULL. */
   RB_HEAD(vs_heap_cache, vs_heap_block) cache;   /* Free blocks, by pool, size and address. */
   RB_HEAD(vs_heap_segments, vs_heap_segment) segments;
+  vs_source_event failure;     /* The latest. */
   vs_map live;                 /* Allocated blocks, by address. */
   struct vs_heap_block *spare; /* Records for reuse, linked by `next`. */
 } vs_heap;

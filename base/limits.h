@@ -56,18 +56,44 @@
 #define VS_MAX_COMMAND_TIMEOUT_MS 3600000
 #define VS_CHECKPOINT_EVENTS 250000
 #define VS_CHECKPOINT_CHUNKS 300
-#define VS_CHECKPOINT_INTERVAL_MS 2000
+#define VS_UPKEEP_INTERVAL_MS 2000
 #define VS_MAX_GAPS 256
 #define VS_MAX_READ_FRAMES 8192 /* Of one stored stack. */
 #define VS_BLOB_GRACE_MS                                                                           \
   600000 /* An unused blob is kept this long, for readers that had listed it. */
 #define VS_MAX_QUEUED_TASKS 256
-#define VS_ENDED_SERIES_MS (5 * 60 * 1000)
+#define VS_ENDED_SERIES_MS (15 * 60 * 1000)
 #define VS_FILE_PIECE_BYTES (1 * VS_MIB)
 #define VS_HTTP_MAX_CONNECTIONS 512
 #define VS_HTTP_MAX_URL_BYTES 4096
 #define VS_HTTP_IDLE_MS 30000
 #define VS_SHUTDOWN_TIMEOUT_MS 2000
+
+/* Leaks and out-of-memory events */
+#define VS_LEAK_MIN_AGE_MS (5 * 60 * 1000)
+#define VS_FLOOR_RUNGS 32
+#define VS_GROWTH_BUDGET_BYTES (16 * VS_MIB) /* For the floors of one track. */
+#define VS_MAX_FINDINGS 20                   /* Of one GPU. */
+#define VS_MAX_PEERS 16
+#define VS_JUDGE_INTERVAL_MS 500
+#define VS_SAVE_VERDICT_INTERVAL_MS 10000 /* For one with no findings. */
+#define VS_LISTED_HOLDERS 8
+#define VS_MAX_FILE_OOMS 100
+#define VS_RECENT_PEAK_SECONDS 60
+#define VS_OOM_BURST 10            /* Snapshots with no wait between them. */
+#define VS_OOM_NEW_STACKS 32       /* Stacks whose first failure also gets one at once. */
+#define VS_OOM_FIRST_WAIT_MS 10000 /* It doubles with each snapshot. */
+#define VS_OOM_LONGEST_WAIT_MS 3600000
+#define VS_OOM_LOCK_TIMEOUT_MS 250
+#define VS_MAX_BATCH_OOMS 256
+
+/* Commands */
+#define VS_MAX_RULES 256
+#define VS_MAX_LOGGED_COMMANDS 10000
+#define VS_MAX_LOGGED_JOBS 32
+#define VS_AUTO_RECORD_MIN_AGES 3       /* The length of an automatic recording... */
+#define VS_AUTO_RECORD_REST_MIN_AGES 12 /* ...and the time from one to the next. */
+#define VS_AUTO_RECORD_LEAST_AGE_MS 3000
 
 /* The fleet page */
 #define VS_TREND_SAMPLES 90
@@ -86,6 +112,7 @@
 #define VS_MARK_BUDGET 40000
 #define VS_MAX_OPEN_RANGES 256
 #define VS_MAX_LISTED_OOMS 100
+#define VS_MAX_REPORTED_DIAGNOSES 50 /* Findings, and post-mortems. */
 
 /* Snapshot files */
 #define VS_MAX_PICKLE_BYTES ((uint64_t)64 << 30) /* After gzip is undone. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <vramscope.h>
 
 enum { FIRST_PAGE_BYTES = 2048, LARGEST_PAGE_BYTES = 256 * 1024, FIRST_CAPACITY = 4 };
 
@@ -108,4 +109,8 @@ void vs_arena_free(vs_arena *arena) {
     free(page);
   }
   *arena = (vs_arena){0};
+}
+
+char *vs_arena_size_text(vs_arena *arena, uint64_t bytes) {
+  return vs_format_bytes(bytes, vs_arena_alloc(arena, VS_FORMAT_BYTES_SIZE, 1));
 }

@@ -52,6 +52,8 @@ void *vs_arena_copy(vs_arena *arena, const void *data, size_t size)
     __attribute__((returns_nonnull));
 char *vs_arena_text(vs_arena *arena, const char *text) __attribute__((returns_nonnull));
 char *vs_arena_format(vs_arena *arena, const char *format, ...) VS_PRINTF(2);
+/* A size for people, such as "1.50 GiB". */
+char *vs_arena_size_text(vs_arena *arena, uint64_t bytes);
 void vs_arena_free(vs_arena *arena);
 
 /* Returns an array with room for one more than `count` items. Its capacity is implied by the count,

@@ -20,6 +20,11 @@ static inline uint64_t vs_round_up(uint64_t value, uint64_t step) {
   return (value + step - 1) / step * step;
 }
 
+/* The difference, or 0 where it would be negative. */
+static inline uint64_t vs_less(uint64_t value, uint64_t taken) {
+  return value > taken ? value - taken : 0;
+}
+
 static inline void vs_raise_to(uint64_t *peak, uint64_t value) {
   if (value > *peak) *peak = value;
 }

@@ -118,3 +118,17 @@ char *vs_format_bytes(uint64_t bytes, char text[VS_FORMAT_BYTES_SIZE]) {
   snprintf(text, VS_FORMAT_BYTES_SIZE, "%u.%02u %ciB", rounded / 100, rounded % 100, *unit);
   return text;
 }
+
+char *vs_format_duration(double seconds, char text[VS_DURATION_TEXT_SIZE]) {
+  static const struct {
+    double seconds;
+    const char *name;
+  } units[] = {{0.001, "ms"},   {1, "seconds"},  {60, "minutes"},
+               {3600, "hours"}, {86400, "days"}, {365 * 86400, "years"}};
+  size_t unit = 0;
+  while (unit + 1 < sizeof units / sizeof *units && seconds >= 2 * units[unit + 1].seconds) unit++;
+  double count = seconds / units[unit].seconds;
+  snprintf(text, VS_DURATION_TEXT_SIZE, count < 10 ? "%.2g %s" : "%.0f %s", count,
+           units[unit].name);
+  return text;
+}

@@ -31,4 +31,9 @@ int vs_parse_switch(const char *what, const char *text, int *value);
 /* Such as "500ms", "1.5s", "10m", "2h" or "7d". A bare number is seconds. */
 int vs_parse_duration(const char *what, const char *text, uint64_t *duration_ms);
 
+enum { VS_DURATION_TEXT_SIZE = 32 };
+
+/* Writes "3.2 seconds", "40 minutes" or "2 hours" to text, and returns text. */
+char *vs_format_duration(double seconds, char text[VS_DURATION_TEXT_SIZE]);
+
 #endif

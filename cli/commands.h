@@ -20,6 +20,14 @@ int vs_cli_stop(vs_invocation *invocation);
 int vs_cli_snapshot(vs_invocation *invocation);
 int vs_cli_reset_peak(vs_invocation *invocation);
 
+/* orders.c */
+int vs_cli_rules(vs_invocation *invocation);
+int vs_cli_log(vs_invocation *invocation);
+
+/* diagnosis.c */
+int vs_cli_leaks(vs_invocation *invocation);
+int vs_cli_ooms(vs_invocation *invocation);
+
 /* exports.c */
 int vs_cli_export(vs_invocation *invocation);
 int vs_cli_report(vs_invocation *invocation);

@@ -44,7 +44,7 @@ static void describe(vs_table *table, const vs_pb_answer *answer) {
 static int report(vs_invocation *invocation, const vs_pb_command_response *response) {
   if (vs_flag_is_on(invocation, "json")) {
     vs_print_json(vs_json_of_response(response));
-  } else {
+  } else if (response->n_results) {
     vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, "RESULT", NULL});
     for (size_t i = 0; i < response->n_results; i++) {
       vs_table_add_process(&table, response->results[i]->process);
@@ -53,15 +53,16 @@ static int report(vs_invocation *invocation, const vs_pb_command_response *respo
     vs_table_print(&table);
   }
   fflush(stdout);
-  const vs_pb_answer *first = NULL;
+  const vs_pb_command_result *first = NULL;
   size_t failures = 0;
   for (size_t i = 0; i < response->n_results; i++) {
     const vs_pb_answer *answer = response->results[i]->answer;
-    if (!answer->ok && failures++ == 0) first = answer;
+    if (!answer->ok && failures++ == 0) first = response->results[i];
   }
   if (!first) return 0;
-  return vs_fail(VS_ERR_UNAVAILABLE, "%zu of %zu processes failed: %s", failures,
-                 response->n_results, first->error);
+  return vs_fail(VS_ERR_UNAVAILABLE, "%zu of %zu processes failed: %s (%s, rank %u, on %s)",
+                 failures, response->n_results, first->answer->error, first->process->job,
+                 first->process->rank, first->process->host);
 }
 
 int vs_cli_start(vs_invocation *invocation) {
@@ -71,12 +72,17 @@ int vs_cli_start(vs_invocation *invocation) {
   VS_TRY(vs_flags_options(invocation, &options));
   VS_TRY(read_common_flags(invocation, &request->selector, &request->timeout_ms));
   request->options = vs_pb_options_of(arena, &options);
+  request->sender = vs_remote_sender(arena);
+  request->standing = vs_flag_is_on(invocation, "standing");
   request->keep_cache = options.keep_cache;
   request->keep_peak = options.keep_peak;
   request->duration_ms = options.duration_ms;
   const vs_pb_command_response *response;
   VS_TRY(vs_remote_call(invocation, VS_RPC_CONTROL(StartRecording), request->timeout_ms + SLACK_MS,
                         request, VS_PB_TYPE(command_response), arena, &response));
+  if (*response->rule_id)
+    vs_log("processes that connect later record too, until `vramscope rules --remove %s`",
+           response->rule_id);
   return report(invocation, response);
 }
 
@@ -101,6 +107,7 @@ static void save_snapshot(vs_invocation *invocation, vs_pb_command_result *resul
 static int send_command(vs_invocation *invocation, const char *method) {
   vs_pb_command_request *request = VS_PB_NEW(&invocation->arena, command_request);
   VS_TRY(read_common_flags(invocation, &request->selector, &request->timeout_ms));
+  request->sender = vs_remote_sender(&invocation->arena);
   const vs_pb_command_response *response;
   VS_TRY(vs_remote_call(invocation, method, request->timeout_ms + SLACK_MS, request,
                         VS_PB_TYPE(command_response), &invocation->arena, &response));

@@ -7,10 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/background.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/progress.h"
 #include "exporters/html/report.h"
+#include "history/analysis/diagnose.h"
+#include "history/analysis/findings.h"
 
 static const char *base_name(vs_arena *arena, const char *path) {
   char *copy = vs_arena_text(arena, path);
@@ -144,23 +147,44 @@ static int refuse_to_overwrite(const vs_files *files, const char *path) {
   return VS_OK;
 }
 
+typedef struct {
+  const vs_history *history;
+  vs_arena arena;
+  vs_pb_findings *findings;
+  vs_pb_ooms *ooms;
+} diagnosis;
+
+static void *diagnose(void *argument) {
+  diagnosis *self = argument;
+  vs_diagnose(&self->arena, self->history, self->findings, self->ooms);
+  return NULL;
+}
+
 int vs_files_write_report(const vs_files *files, const char *path) {
   VS_TRY(refuse_to_overwrite(files, path));
   vs_new_file file;
   VS_TRY(vs_file_begin(&file, path));
   vs_report *report = vs_report_begin(file.stream, files->count, false);
+  diagnosis found = {0};
+  found.findings = VS_PB_NEW(&found.arena, findings);
+  found.ooms = VS_PB_NEW(&found.arena, ooms);
   int status = VS_OK;
   for (size_t i = 0; i < files->count; i++) {
     vs_history history;
     if ((status = vs_files_read(&files->items[i], &history, NULL)) < 0) break;
     vs_progress_show("drawing", files->items[i].path, 0, 0);
+    vs_background background;
+    found.history = &history;
+    vs_background_start(&background, diagnose, &found, true);
     vs_report_add(report, &history);
+    vs_background_wait(&background);
     vs_history_free(&history);
   }
-  vs_arena arena = {0};
-  const char *warning = vs_report_end(report, &arena);
+  vs_findings_add_peers(&found.arena, found.findings, found.findings);
+  vs_findings_sort(found.findings);
+  const char *warning = vs_report_end(report, found.findings, found.ooms, &found.arena);
   vs_progress_clear();
   if (warning && status == VS_OK) vs_log("warning: %s", warning);
-  vs_arena_free(&arena);
+  vs_arena_free(&found.arena);
   return vs_file_end(&file, status);
 }

@@ -36,6 +36,8 @@ static const flag flags[] = {
     {"duration", "D", "stop after this long, such as 30s or 5m"},
     {"keep-cache", NULL, "don't empty the allocator's cache first"},
     {"keep-peak", NULL, "don't reset the peak first"},
+    {"standing", NULL, "also record matching processes that connect later"},
+    {"remove", "ID", "remove this rule"},
     {"allocator", "NAME", "the allocator of a PyTorch job: native, which is PyTorch's own"},
     {"timeout", "D", "how long to wait for answers (default 20s)"},
     {"output", "PATH", "where to write"},
@@ -48,6 +50,8 @@ static const flag flags[] = {
     {"http", "HOST:PORT",
      "where to listen for browsers and Prometheus, or off (default 127.0.0.1:7411)"},
     {"insecure", NULL, "allow addresses beyond loopback: there is no TLS or authentication"},
+    {"leak-min-age", "D", "how long a running process must grow before it is named (default 5m)"},
+    {"auto-record", NULL, "record a process whose counters suggest a leak, to name the stack"},
     {"python", "PATH", "the job's Python (default python3)"},
 };
 

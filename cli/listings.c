@@ -10,20 +10,14 @@
 
 #define WORD(table, type, value) vs_json_enum_word(&(table)->arena, VS_PB_TYPE(type), value)
 
-/* False if a table should be printed. */
-static bool print_otherwise(const vs_invocation *invocation, const void *response, size_t count) {
-  if (vs_flag_is_on(invocation, "json"))
-    vs_print_json(vs_json_of_response(response));
-  else if (count == 0)
-    vs_log("nothing matches. Record a job with `vramscope run --server HOST:PORT -- COMMAND`");
-  return count == 0 || vs_flag_is_on(invocation, "json");
-}
+static const char no_match[] =
+    "nothing matches. Record a job with `vramscope run --server HOST:PORT -- COMMAND`";
 
 int vs_cli_jobs(vs_invocation *invocation) {
   const vs_pb_list_jobs_response *response;
   VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListJobs), VS_PB_TYPE(list_jobs_response),
                          &invocation->arena, &response));
-  if (print_otherwise(invocation, response, response->n_jobs)) return 0;
+  if (vs_print_unless_table(invocation, response, no_match)) return 0;
   vs_table table =
       vs_table_begin((const char *[]){"JOB", "RUN", "STARTED", ">RUNNING", ">RECORDING",
                                       ">ALLOCATED", ">RESERVED", ">EVENTS", ">OOMS", NULL});
@@ -47,10 +41,10 @@ int vs_cli_stats(vs_invocation *invocation) {
   const vs_pb_get_stats_response *response;
   VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(GetStats), VS_PB_TYPE(get_stats_response),
                          &invocation->arena, &response));
-  if (print_otherwise(invocation, response, response->n_stats)) return 0;
-  vs_table table =
-      vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", "SOURCE", "STATE", ">ALLOCATED",
-                                      ">RESERVED", ">PEAK", ">EVENTS", ">DROPPED", NULL});
+  if (vs_print_unless_table(invocation, response, no_match)) return 0;
+  vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, ">GPU", "SOURCE", "STATE",
+                                                   ">ALLOCATED", ">RESERVED", ">PEAK", ">EXTERNAL",
+                                                   ">EVENTS", ">DROPPED", NULL});
   for (size_t i = 0; i < response->n_stats; i++) {
     const vs_pb_stats *row = response->stats[i];
     vs_table_add_process(&table, row->process);
@@ -60,6 +54,10 @@ int vs_cli_stats(vs_invocation *invocation) {
     vs_table_add_gib(&table, row->counters->allocated_bytes);
     vs_table_add_gib(&table, row->counters->reserved_bytes);
     vs_table_add_gib(&table, row->counters->peak_allocated_bytes);
+    if (row->counters->external_known)
+      vs_table_add_gib(&table, row->counters->external_bytes);
+    else
+      vs_table_add(&table, "unknown");
     vs_table_add(&table, "%" PRIu64, row->counters->events);
     vs_table_add(&table, "%" PRIu64, row->counters->dropped_events);
   }
@@ -69,21 +67,17 @@ int vs_cli_stats(vs_invocation *invocation) {
 
 static void add_recording(vs_table *table, const vs_pb_process *process,
                           const vs_pb_recording *recording) {
-  vs_options options;
-  vs_pb_options_read(recording->options, &options);
   vs_table_add_process(table, process);
   vs_table_add(table, "--recording %s", recording->recording_id);
   vs_table_add_time(table, recording->started_us);
-  vs_table_add(table, "enabled=%s context=%s stacks=%s max-entries=%u",
-               WORD(table, enabled, options.enabled), WORD(table, context, options.context),
-               WORD(table, stacks, options.stacks), options.max_entries);
+  vs_table_add(table, "%s", vs_pb_options_text(&table->arena, recording->options));
 }
 
 int vs_cli_recordings(vs_invocation *invocation) {
   const vs_pb_list_recordings_response *response;
   VS_TRY(vs_remote_query(invocation, VS_RPC_QUERY(ListRecordings),
                          VS_PB_TYPE(list_recordings_response), &invocation->arena, &response));
-  if (print_otherwise(invocation, response, response->n_processes)) return 0;
+  if (vs_print_unless_table(invocation, response, no_match)) return 0;
   vs_table table =
       vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, "SELECT WITH", "TIME", "DETAILS", NULL});
   for (size_t p = 0; p < response->n_processes; p++) {

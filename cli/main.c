@@ -2,15 +2,26 @@
 #include <malloc.h>
 #include <stdio.h>
 
+#include "base/limits.h"
+#include "base/numbers.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
 #include "server/serve.h"
 
 static int serve(vs_invocation *invocation) {
-  return vs_serve(&(vs_serve_options){
-      vs_flag(invocation, "data", "vramscope-data"), vs_flag(invocation, "grpc", VS_DEFAULT_SERVER),
-      vs_flag(invocation, "http", "127.0.0.1:7411"), vs_flag_is_on(invocation, "insecure")});
+  vs_serve_options options = {vs_flag(invocation, "data", "vramscope-data"),
+                              vs_flag(invocation, "grpc", VS_DEFAULT_SERVER),
+                              vs_flag(invocation, "http", "127.0.0.1:7411"),
+                              vs_flag_is_on(invocation, "insecure"),
+                              VS_LEAK_MIN_AGE_MS,
+                              vs_flag_is_on(invocation, "auto-record")};
+  const char *min_age = vs_flag(invocation, "leak-min-age", NULL);
+  if (min_age) VS_TRY(vs_parse_duration("--leak-min-age", min_age, &options.leak_min_age_ms));
+  options.leak_min_age_ms =
+      VS_MIN(options.leak_min_age_ms, VS_MAX_DURATION_MS / VS_AUTO_RECORD_REST_MIN_AGES);
+  return vs_serve(&options);
 }
 
 #define QUERY "server selection json "
@@ -21,7 +32,7 @@ static int serve(vs_invocation *invocation) {
   "needs no aggregator. With no FILE, the selection is read from the aggregator."
 
 static const vs_command commands[] = {
-    {"serve", "", 0, 0, "data grpc http insecure ", "run the aggregator",
+    {"serve", "", 0, 0, "data grpc http insecure leak-min-age auto-record ", "run the aggregator",
      "It prints its addresses once it is ready. Port 0 picks a free one.", serve},
     {"run", "-- COMMAND...", 1, SIZE_MAX, "server job label " RECORDING "allocator output ",
      "run a job, and record it from its start",
@@ -34,7 +45,7 @@ static const vs_command commands[] = {
     {"top", "", 0, 0, "server selection interval once ",
      "watch running processes, the fullest first",
      "Keys: q quits, and h, a, p or j sorts by headroom, allocated, peak or job.", vs_cli_top},
-    {"start", "", 0, 0, CONTROL RECORDING "duration keep-cache keep-peak ",
+    {"start", "", 0, 0, CONTROL RECORDING "duration keep-cache keep-peak standing ",
      "start recording in running jobs",
      "Each process empties its cache, resets its peak and stores its live blocks first.\n"
      "--max-entries defaults to 100000.",
@@ -45,6 +56,14 @@ static const vs_command commands[] = {
      vs_cli_snapshot},
     {"reset-peak", "", 0, 0, CONTROL, "set peaks to the current use, and show the old ones", NULL,
      vs_cli_reset_peak},
+    {"rules", "", 0, 0, QUERY "remove ", "list the standing rules, or remove one",
+     "`vramscope start --standing` makes one. Of the selection, only --job counts.", vs_cli_rules},
+    {"log", "", 0, 0, QUERY, "show who sent each command", "Of the selection, only --job counts.",
+     vs_cli_log},
+    {"leaks", "[FILE...]", 0, SIZE_MAX, QUERY, "show memory that keeps growing, the worst first",
+     FILES, vs_cli_leaks},
+    {"ooms", "[FILE...]", 0, SIZE_MAX, QUERY, "explain each time that memory ran out", FILES,
+     vs_cli_ooms},
     {"recordings", "", 0, 0, QUERY, "list stored recordings and snapshots", NULL,
      vs_cli_recordings},
     {"export", "-o FILE.pickle", 0, 0, "server selection output ",

@@ -1,8 +1,11 @@
 #include "cli/remote.h"
 
 #include <ctype.h>
+#include <pwd.h>
+#include <unistd.h>
 
 #include "base/file.h"
+#include "base/limits.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "cli/progress.h"
@@ -84,4 +87,14 @@ int vs_remote_pickle_path(vs_invocation *invocation, const vs_pb_process *proces
                           vs_remote_file_name(&invocation->arena, process->job), process->rank,
                           process->process_id);
   return vs_folder_make(output);
+}
+
+char *vs_remote_sender(vs_arena *arena) {
+  char host[VS_MAX_NAME_BYTES + 1] = "";
+  gethostname(host, sizeof host - 1);
+  const struct passwd *user = getpwuid(getuid());
+  char *sender = user ? vs_arena_format(arena, "%s@%s", user->pw_name, host)
+                      : vs_arena_format(arena, "%u@%s", getuid(), host);
+  vs_text_repair(sender);
+  return sender;
 }

@@ -15,6 +15,9 @@ int vs_remote_call(vs_invocation *invocation, const char *method, int64_t timeou
                    const void *request, const ProtobufCMessageDescriptor *type, vs_arena *arena,
                    void *response);
 
+/* "USER@HOST", for the log of commands. */
+char *vs_remote_sender(vs_arena *arena);
+
 /* A query on the command line's selection. */
 int vs_remote_query(vs_invocation *invocation, const char *method,
                     const ProtobufCMessageDescriptor *type, vs_arena *arena, void *response);

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "cli/progress.h"
+#include "proto/json.h"
 
 enum { CELL_BYTES = 1024 };
 
@@ -32,12 +33,16 @@ void vs_table_add_gib(vs_table *table, uint64_t bytes) {
   vs_table_add(table, "%.3f GiB", (double)bytes / (1 << 30));
 }
 
-void vs_table_add_time(vs_table *table, int64_t time_us) {
+char *vs_time_text(vs_arena *arena, int64_t time_us) {
   char text[32] = "-";
   struct tm local;
   if (time_us && localtime_r(&(time_t){time_us / 1000000}, &local))
     strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &local);
-  vs_table_add(table, "%s", text);
+  return vs_arena_text(arena, text);
+}
+
+void vs_table_add_time(vs_table *table, int64_t time_us) {
+  vs_table_add(table, "%s", vs_time_text(&table->arena, time_us));
 }
 
 void vs_table_add_process(vs_table *table, const vs_pb_process *process) {
@@ -77,9 +82,34 @@ void vs_table_print(vs_table *table) {
   vs_arena_free(&table->arena);
 }
 
+void vs_print_line(const char *format, ...) {
+  char *text;
+  va_list arguments;
+  va_start(arguments, format);
+  vs_need_memory(vasprintf(&text, format, arguments) >= 0);
+  va_end(arguments);
+  vs_text_make_printable(text);
+  vs_progress_clear();
+  puts(text);
+  free(text);
+}
+
 void vs_print_json(json_t *value) {
   vs_progress_clear();
   json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
   putchar('\n');
   json_decref(value);
+}
+
+bool vs_print_unless_table(const vs_invocation *invocation, const void *response,
+                           const char *when_empty) {
+  const ProtobufCMessage *message = response;
+  size_t count;
+  vs_pb_values(message, &message->descriptor->fields[0], &count);
+  bool is_json = vs_flag_is_on(invocation, "json");
+  if (is_json)
+    vs_print_json(vs_json_of_response(response));
+  else if (count == 0)
+    vs_log("%s", when_empty);
+  return is_json || count == 0;
 }

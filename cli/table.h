@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "cli/flags.h"
 #include "proto/wire.h"
 
 typedef struct {
@@ -28,7 +29,18 @@ void vs_table_add_process(vs_table *table, const vs_pb_process *process);
 /* Prints and frees it. */
 void vs_table_print(vs_table *table);
 
+/* Prints a line of any length, with control characters replaced. */
+void vs_print_line(const char *format, ...) VS_PRINTF(1);
+
 /* Prints and releases it. */
 void vs_print_json(json_t *value);
+
+/* Prints a response as JSON if that was asked for, or else says `when_empty` if its list is. False
+ * if it is left for the caller to print. */
+bool vs_print_unless_table(const vs_invocation *invocation, const void *response,
+                           const char *when_empty);
+
+/* The local date and time, or "-" for 0. */
+char *vs_time_text(vs_arena *arena, int64_t time_us);
 
 #endif

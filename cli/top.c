@@ -28,18 +28,13 @@ typedef struct {
 
 static volatile sig_atomic_t must_end;
 
-static uint64_t headroom_of(const vs_pb_counters *counters) {
-  if (!counters->capacity_bytes) return UINT64_MAX;
-  return counters->capacity_bytes - VS_MIN(counters->capacity_bytes, counters->reserved_bytes);
-}
-
 static int compare_rows(const void *a, const void *b, void *key) {
   const vs_pb_stats *first = *(vs_pb_stats *const *)a;
   const vs_pb_stats *second = *(vs_pb_stats *const *)b;
   const vs_pb_counters *x = first->counters;
   const vs_pb_counters *y = second->counters;
   int order = 0;
-  if (*(char *)key == 'h') order = VS_ORDER(headroom_of(x), headroom_of(y));
+  if (*(char *)key == 'h') order = VS_ORDER(vs_pb_headroom(x), vs_pb_headroom(y));
   if (*(char *)key == 'a') order = VS_ORDER(y->allocated_bytes, x->allocated_bytes);
   if (*(char *)key == 'p') order = VS_ORDER(y->peak_allocated_bytes, x->peak_allocated_bytes);
   if (!order) order = vs_pb_process_compare(first->process, second->process);
@@ -71,7 +66,7 @@ static void add_row(vs_table *table, const vs_pb_stats *row, const trend *line) 
   vs_table_add_gib(table, counters->reserved_bytes);
   vs_table_add_gib(table, counters->peak_allocated_bytes);
   if (counters->capacity_bytes)
-    vs_table_add_gib(table, headroom_of(counters));
+    vs_table_add_gib(table, vs_pb_headroom(counters));
   else
     vs_table_add(table, "-");
   vs_table_add(table, "%" PRIu64, counters->ooms);

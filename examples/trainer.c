@@ -1,11 +1,11 @@
-/* trainer [steady|leaky|bursty] [STEPS]: allocates as a training loop does, with vramscope's
+/* trainer [steady|leaky|bursty|greedy] [STEPS]: allocates as a training loop does, with vramscope's
  * allocator.
  *
  *   cc -g trainer.c -Ibuild/include -Lbuild/lib -lvramscope -o trainer
  *   vramscope run -- ./trainer leaky 100
  *
  * It launches no kernels, and holds under 1 GiB. `leaky` keeps a buffer at every step, and `bursty`
- * evaluates with a large batch now and then. */
+ * evaluates with a large batch now and then. `greedy` asks for a terabyte in its 30th step. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,6 +74,11 @@ PHASE void log_predictions(void) {
   check(vs_malloc(&never_freed, 256 * (size_t)1024, 0, NULL));
 }
 
+PHASE void attend_to_everything(void) {
+  void *scores;
+  check(vs_malloc(&scores, MIB * MIB, 0, NULL));
+}
+
 int main(int argc, char **argv) {
   const char *kind = argc > 1 ? argv[1] : "steady";
   long steps = argc > 2 ? strtol(argv[2], NULL, 10) : 50;
@@ -84,6 +89,7 @@ int main(int argc, char **argv) {
     optimize();
     if (strcmp(kind, "leaky") == 0 && step < MOST_LEAKED) log_predictions();
     if (strcmp(kind, "bursty") == 0 && step % 50 == 49) evaluate();
+    if (strcmp(kind, "greedy") == 0 && step == 29) attend_to_everything();
     usleep(STEP_PAUSE_US);
   }
   vs_stats stats;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "history/codec.h"
 
 enum { FIRST_CAPACITY = 1024 };
@@ -83,4 +84,9 @@ const char *vs_action_name(vs_action action) {
                                       "segment_alloc", "segment_free",   "segment_map",
                                       "segment_unmap", "snapshot",       "oom"};
   return names[action - VS_ACTION_ALLOC];
+}
+
+/* torch.optim wraps every optimizer's step in a range whose name starts so. */
+bool vs_mark_ends_optimizer_step(const vs_pb_mark *mark) {
+  return mark->kind == VS_PB_MARK(END) && vs_text_starts_with(mark->name, "Optimizer.step#");
 }

@@ -50,6 +50,8 @@ static inline void vs_events_read(const vs_pb_events *columns, size_t index, vs_
     event->lane = vs_pb_lane_read(columns->lane_table[columns->lanes[index]]);
 }
 
+bool vs_mark_ends_optimizer_step(const vs_pb_mark *mark);
+
 /* PyTorch's name for it. */
 const char *vs_action_name(vs_action action);
 

@@ -51,12 +51,6 @@ void vs_history_replay(const vs_track *track, vs_replay *replay, vs_watcher *wat
   replay->model.estimated |= damaged;
 }
 
-const vs_pb_counters *vs_history_counters(const vs_history *history, uint32_t gpu) {
-  for (size_t i = 0; history->status && i < history->status->n_counters; i++)
-    if (history->status->counters[i]->gpu == gpu) return history->status->counters[i];
-  return NULL;
-}
-
 void vs_history_free(vs_history *history) {
   vs_symbols_free(&history->symbols);
   vs_arena_free(&history->arena);

@@ -34,9 +34,6 @@ uint64_t vs_history_window_begin(const vs_pb_recording *recording, uint64_t even
 /* Begins the replay and runs it to the track's end. A damaged chunk becomes a gap. */
 void vs_history_replay(const vs_track *track, vs_replay *replay, vs_watcher *watcher);
 
-/* NULL if the process has sent none for the GPU. */
-const vs_pb_counters *vs_history_counters(const vs_history *history, uint32_t gpu);
-
 void vs_history_free(vs_history *history);
 
 #endif

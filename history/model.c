@@ -64,6 +64,10 @@ static void drop_block(vs_model *model, block *dropped) {
   model->spare = dropped;
 }
 
+static void announce(vs_model *model, block *changed, bool born) {
+  if (model->on_change) model->on_change(model, changed, born);
+}
+
 /* Adds a live block to the totals, or with a sign of -1, takes it out. */
 static void count(vs_model *model, const block *live, int sign) {
   model->totals.requested_bytes += (uint64_t)sign * live->requested_bytes;
@@ -92,7 +96,7 @@ static void merge_with_next(vs_model *model, block *front) {
 }
 
 static void end_life(vs_model *model, block *live) {
-  model->on_change(model, live, false);
+  announce(model, live, false);
   count(model, live, -1);
   live->state = VS_BLOCK_FREE;
   live->requested_bytes = 0;
@@ -228,7 +232,7 @@ static void allocate(vs_model *model, const vs_event *event) {
   taken->requested_bytes = event->size_bytes;
   taken->stack = event->stack;
   count(model, taken, 1);
-  model->on_change(model, taken, true);
+  announce(model, taken, true);
 }
 
 static void apply_free(vs_model *model, const vs_event *event) {
@@ -287,7 +291,7 @@ static bool inherit(vs_model *model, const vs_model *old, block *live, uint32_t 
   count(model, live, 1);
   if (!known) {
     if (live->stack == VS_STACK_BEFORE_RECORDING) live->stack = unknown_stack;
-    model->on_change(model, live, true);
+    announce(model, live, true);
     return false;
   }
   bool exact = known->size_bytes == live->size_bytes && known->state == live->state;
@@ -337,7 +341,7 @@ bool vs_model_replace(vs_model *model, const vs_pb_layout *layout, uint32_t unkn
   for (segment *at = NULL; (at = vs_model_next_segment(&old, at));) {
     for (block *gone = at->first; gone; gone = gone->next) {
       if (gone->state == VS_BLOCK_FREE) continue;
-      model->on_change(model, gone, false);
+      announce(model, gone, false);
       exact = false;
     }
   }

@@ -36,9 +36,9 @@ typedef struct {
   uint64_t reserved_bytes;
 } vs_totals;
 
-/* Zeros, with the callback set, is an empty model. */
+/* All zeros is an empty model. */
 typedef struct vs_model {
-  /* Called as a block becomes live, and just before it stops being so. */
+  /* Called as a block becomes live, and just before it stops being so. May be NULL. */
   void (*on_change)(struct vs_model *model, vs_model_block *block, bool born);
   vs_totals totals;
   vs_policy policy;

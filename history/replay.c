@@ -27,6 +27,7 @@ static void on_change(vs_model *model, vs_model_block *block, bool born) {
   vs_rollup *rollup = rollup_of(replay, block->stack);
   rollup->saved = vs_replay_at_peak(replay, rollup);
   rollup->saved_peak = replay->peak_number;
+  replay->changed = rollup;
   rollup->allocations += born;
   rollup->now.bytes += born ? block->requested_bytes : -block->requested_bytes;
   rollup->now.blocks += born ? 1 : -(uint64_t)1;
@@ -43,7 +44,6 @@ static void finish_step(vs_replay *replay, const vs_event *event) {
   if (totals->requested_bytes > replay->peaks.requested_bytes) {
     replay->peaks.requested_bytes = totals->requested_bytes;
     replay->peak_time_us = replay->time_us;
-    replay->peak_events = replay->events;
     replay->peak_number++;
   }
   vs_raise_to(&replay->peaks.allocated_bytes, totals->allocated_bytes);
@@ -126,7 +126,6 @@ vs_pb_checkpoint *vs_replay_checkpoint(vs_replay *replay, vs_arena *arena) {
   saved->peak_allocated_bytes = replay->peaks.allocated_bytes;
   saved->peak_reserved_bytes = replay->peaks.reserved_bytes;
   saved->peak_time_us = replay->peak_time_us;
-  saved->peak_events = replay->peak_events;
   saved->missing_events = replay->missing_events;
   saved->ooms = replay->ooms;
   saved->estimated = replay->model.estimated;
@@ -163,7 +162,6 @@ void vs_replay_restore(vs_replay *replay, const vs_pb_checkpoint *saved) {
   replay->peaks = (vs_totals){saved->peak_requested_bytes, saved->peak_allocated_bytes,
                               .reserved_bytes = saved->peak_reserved_bytes};
   replay->peak_time_us = saved->peak_time_us;
-  replay->peak_events = saved->peak_events;
   replay->missing_events = saved->missing_events;
   replay->ooms = saved->ooms;
   for (size_t i = 0; i < saved->n_rollups; i++) {
@@ -177,6 +175,7 @@ void vs_replay_restore(vs_replay *replay, const vs_pb_checkpoint *saved) {
     replay->gaps[i] =
         (vs_gap){saved->gaps[i]->begin_us, saved->gaps[i]->end_us, saved->gaps[i]->events};
   finish_step(replay, NULL);
+  if (replay->watcher->on_restore) replay->watcher->on_restore(replay->watcher, replay, saved);
 }
 
 void vs_replay_free(vs_replay *replay) {

@@ -16,6 +16,9 @@ typedef struct vs_watcher {
   void (*on_block)(struct vs_watcher *watcher, vs_replay *replay, vs_model_block *block, bool born);
   /* A chunk's marks come before its events. */
   void (*on_mark)(struct vs_watcher *watcher, const vs_pb_mark *mark);
+  /* After the replay has been set to a checkpoint. */
+  void (*on_restore)(struct vs_watcher *watcher, vs_replay *replay,
+                     const vs_pb_checkpoint *checkpoint);
 } vs_watcher;
 
 /* What one stack holds, in requested bytes. */
@@ -49,7 +52,6 @@ struct vs_replay {
 
   vs_totals peaks; /* Each on its own. "The peak" is that of requested bytes. */
   int64_t peak_time_us;
-  uint64_t peak_events; /* How many events had happened at the peak. */
   uint64_t peak_number;
   uint64_t ooms;
 
@@ -58,6 +60,7 @@ struct vs_replay {
   size_t gap_count;
 
   vs_rollup *rollups;
+  const vs_rollup *changed; /* For on_block: that of the block's stack. */
   size_t rollup_count;
   size_t rollup_capacity;
   vs_map rollup_numbers; /* From a stack to its index + 1. */

@@ -81,6 +81,47 @@ void vs_symbols_key_frames(const vs_symbols *symbols, uint32_t stack, const vs_p
   }
 }
 
+void vs_symbols_copy_frames(const vs_symbols *symbols, uint32_t stack, vs_arena *arena,
+                            vs_pb_frame ***frames, size_t *count) {
+  vs_frame_cursor cursor = {symbols, stack};
+  for (const vs_pb_frame *frame; (frame = vs_symbols_next(&cursor));) {
+    vs_pb_frame *copy = VS_PB_NEW(arena, frame);
+    copy->filename = vs_arena_text(arena, frame->filename);
+    copy->name = vs_arena_text(arena, frame->name);
+    copy->line = frame->line;
+    copy->native = frame->native;
+    VS_APPEND(arena, *frames, *count, copy);
+  }
+}
+
+static const char *base_name(const char *path) {
+  for (const char *slash; (slash = strpbrk(path, "/\\"));) path = slash + 1;
+  return path;
+}
+
+char *vs_symbols_location(const vs_symbols *symbols, uint32_t stack, vs_arena *arena) {
+  const vs_pb_frame *telling;
+  const vs_pb_frame *frame;
+  vs_symbols_key_frames(symbols, stack, &telling, &frame);
+  if (!frame) frame = telling;
+  if (!frame) return vs_arena_text(arena, vs_symbols_label(stack));
+  if (!frame->line) return vs_arena_text(arena, frame->name);
+  return vs_arena_format(arena, "%s:%u %s", base_name(frame->filename), frame->line, frame->name);
+}
+
+uint64_t vs_symbols_key(const vs_symbols *symbols, uint32_t stack) {
+  uint64_t all = stack < VS_FIRST_STACK ? stack : VS_FIRST_STACK;
+  uint64_t own = 0;
+  vs_frame_cursor cursor = {symbols, stack};
+  for (const vs_pb_frame *frame; (frame = vs_symbols_next(&cursor));) {
+    uint64_t hash =
+        vs_hash_text(vs_hash_text(frame->line, base_name(frame->filename)), frame->name);
+    all = vs_hash_word(all, hash);
+    if (vs_symbols_is_users(frame)) own = vs_hash_word(own, hash);
+  }
+  return own ? own : all;
+}
+
 const char *vs_symbols_label(uint32_t stack) {
   switch (stack) {
   case VS_STACK_BEFORE_RECORDING:

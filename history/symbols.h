@@ -41,6 +41,17 @@ int vs_symbols_interest(const vs_pb_frame *frame);
 void vs_symbols_key_frames(const vs_symbols *symbols, uint32_t stack, const vs_pb_frame **telling,
                            const vs_pb_frame **own);
 
+/* Copies the stack's frames into the arena, as a repeated field. */
+void vs_symbols_copy_frames(const vs_symbols *symbols, uint32_t stack, vs_arena *arena,
+                            vs_pb_frame ***frames, size_t *count);
+
+/* "FILE:LINE FUNCTION" of the frame that best says where the stack is, or what it stands for. */
+char *vs_symbols_location(const vs_symbols *symbols, uint32_t stack, vs_arena *arena);
+
+/* Equal for stacks that have the same frames of the user's, whatever folders their files are in. If
+ * there are none of those, all frames count. */
+uint64_t vs_symbols_key(const vs_symbols *symbols, uint32_t stack);
+
 /* What a reserved id stands for, in words, or NULL for any other. */
 const char *vs_symbols_label(uint32_t stack);
 

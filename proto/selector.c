@@ -1,6 +1,8 @@
 #include "proto/selector.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -86,4 +88,26 @@ bool vs_selector_is_empty(const vs_pb_selector *selector) {
   return !*selector->job && !*selector->host && !selector->n_ranks && !selector->n_labels &&
          !*selector->run_id && !*selector->process_id && !*selector->recording_id &&
          !*selector->snapshot_id;
+}
+
+char *vs_selector_text(vs_arena *arena, const vs_pb_selector *selector) {
+  const char *const texts[][2] = {{"job", selector->job},
+                                  {"host", selector->host},
+                                  {"run", selector->run_id},
+                                  {"process", selector->process_id},
+                                  {"recording", selector->recording_id}};
+  char *data = NULL;
+  size_t size;
+  FILE *out = open_memstream(&data, &size);
+  vs_need_memory(out);
+  for (size_t i = 0; i < VS_COUNT(texts); i++)
+    if (*texts[i][1]) fprintf(out, " --%s %s", texts[i][0], texts[i][1]);
+  for (size_t i = 0; i < selector->n_ranks; i++)
+    fprintf(out, i ? ",%u" : " --rank %u", selector->ranks[i]);
+  for (size_t i = 0; i < selector->n_labels; i++)
+    fprintf(out, " --label %s=%s", selector->labels[i]->key, selector->labels[i]->value);
+  vs_need_memory(fclose(out) == 0);
+  char *text = vs_arena_text(arena, size ? data + 1 : "--all");
+  free(data);
+  return text;
 }

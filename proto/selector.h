@@ -18,4 +18,7 @@ char *vs_selector_escape(vs_arena *arena, const char *name);
 bool vs_selector_matches(const vs_pb_selector *selector, const vs_pb_process *process);
 bool vs_selector_is_empty(const vs_pb_selector *selector);
 
+/* As the command line's flags. */
+char *vs_selector_text(vs_arena *arena, const vs_pb_selector *selector);
+
 #endif

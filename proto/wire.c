@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "proto/json.h"
 
 _Static_assert((int)VS_ENABLED_ALL == VS_PB(ENABLED, ALL) &&
                    (int)VS_CONTEXT_ALL == VS_PB(CONTEXT, ALL) &&
@@ -112,6 +113,16 @@ int vs_pb_options_read(const vs_pb_recording_options *message, vs_options *optio
   return vs_options_check(options);
 }
 
+char *vs_pb_options_text(vs_arena *arena, const vs_pb_recording_options *message) {
+  vs_options options;
+  vs_pb_options_read(message, &options);
+  return vs_arena_format(arena, "--enabled %s --context %s --stacks %s --max-entries %u",
+                         vs_json_enum_word(arena, VS_PB_TYPE(enabled), (int)options.enabled),
+                         vs_json_enum_word(arena, VS_PB_TYPE(context), (int)options.context),
+                         vs_json_enum_word(arena, VS_PB_TYPE(stacks), (int)options.stacks),
+                         options.max_entries);
+}
+
 vs_pb_lane *vs_pb_lane_of(vs_arena *arena, vs_lane lane) {
   vs_pb_lane *message = VS_PB_NEW(arena, lane);
   message->stream = lane.stream;
@@ -160,4 +171,27 @@ int vs_pb_process_compare(const vs_pb_process *a, const vs_pb_process *b) {
   if (!order) order = VS_ORDER(a->rank, b->rank);
   if (!order) order = strcmp(a->host, b->host);
   return order ? order : VS_ORDER(a->pid, b->pid);
+}
+
+int vs_pb_run_compare(const vs_pb_process *a, const vs_pb_process *b) {
+  int order = strcmp(a->job, b->job);
+  return order ? order : strcmp(a->run_id, b->run_id);
+}
+
+uint64_t vs_pb_headroom(const vs_pb_counters *counters) {
+  if (!counters->capacity_bytes) return UINT64_MAX;
+  return vs_less(counters->capacity_bytes, counters->reserved_bytes);
+}
+
+uint64_t vs_pb_room(const vs_pb_counters *counters) {
+  uint64_t usable = counters->device_free_known
+                        ? counters->device_free_bytes + counters->reserved_bytes
+                        : vs_less(counters->capacity_bytes, counters->external_bytes);
+  return vs_less(usable, VS_MAX(counters->recent_peak_bytes, counters->active_bytes));
+}
+
+const vs_pb_counters *vs_pb_counters_of(const vs_pb_status *status, uint32_t gpu) {
+  for (size_t i = 0; i < status->n_counters; i++)
+    if (status->counters[i]->gpu == gpu) return status->counters[i];
+  return NULL;
 }

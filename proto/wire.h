@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "vramscope/v1/control.pb-c.h"
+#include "vramscope/v1/diagnosis.pb-c.h"
 #include "vramscope/v1/history.pb-c.h"
 #include "vramscope/v1/ingest.pb-c.h"
 #include "vramscope/v1/process.pb-c.h"
@@ -17,6 +18,7 @@ typedef Vramscope__V1__Batch vs_pb_batch;
 typedef Vramscope__V1__Checkpoint vs_pb_checkpoint;
 typedef Vramscope__V1__Chunk vs_pb_chunk;
 typedef Vramscope__V1__Command vs_pb_command;
+typedef Vramscope__V1__CommandLog vs_pb_command_log;
 typedef Vramscope__V1__CommandRequest vs_pb_command_request;
 typedef Vramscope__V1__CommandResponse vs_pb_command_response;
 typedef Vramscope__V1__CommandResult vs_pb_command_result;
@@ -26,11 +28,16 @@ typedef Vramscope__V1__Downstream vs_pb_downstream;
 typedef Vramscope__V1__Events vs_pb_events;
 typedef Vramscope__V1__ExportRequest vs_pb_export_request;
 typedef Vramscope__V1__FilePiece vs_pb_file_piece;
+typedef Vramscope__V1__Finding vs_pb_finding;
+typedef Vramscope__V1__Findings vs_pb_findings;
+typedef Vramscope__V1__FloorSample vs_pb_floor_sample;
 typedef Vramscope__V1__Frame vs_pb_frame;
 typedef Vramscope__V1__Gap vs_pb_gap;
 typedef Vramscope__V1__GetStatsResponse vs_pb_get_stats_response;
 typedef Vramscope__V1__GetSummaryResponse vs_pb_get_summary_response;
 typedef Vramscope__V1__GpuPeak vs_pb_gpu_peak;
+typedef Vramscope__V1__Growth vs_pb_growth;
+typedef Vramscope__V1__Holder vs_pb_holder;
 typedef Vramscope__V1__Holdings vs_pb_holdings;
 typedef Vramscope__V1__Job vs_pb_job;
 typedef Vramscope__V1__Label vs_pb_label;
@@ -38,15 +45,24 @@ typedef Vramscope__V1__Lane vs_pb_lane;
 typedef Vramscope__V1__Layout vs_pb_layout;
 typedef Vramscope__V1__ListJobsResponse vs_pb_list_jobs_response;
 typedef Vramscope__V1__ListRecordingsResponse vs_pb_list_recordings_response;
+typedef Vramscope__V1__ListRequest vs_pb_list_request;
 typedef Vramscope__V1__Liveness vs_pb_liveness;
+typedef Vramscope__V1__LoggedCommand vs_pb_logged_command;
 typedef Vramscope__V1__Mark vs_pb_mark;
+typedef Vramscope__V1__Oom vs_pb_oom;
+typedef Vramscope__V1__OomEvent vs_pb_oom_event;
+typedef Vramscope__V1__Ooms vs_pb_ooms;
+typedef Vramscope__V1__Peer vs_pb_peer;
 typedef Vramscope__V1__Policy vs_pb_policy;
 typedef Vramscope__V1__Process vs_pb_process;
 typedef Vramscope__V1__QueryRequest vs_pb_query_request;
 typedef Vramscope__V1__Recording vs_pb_recording;
 typedef Vramscope__V1__RecordingOptions vs_pb_recording_options;
+typedef Vramscope__V1__RemoveRuleRequest vs_pb_remove_rule_request;
 typedef Vramscope__V1__Reply vs_pb_reply;
 typedef Vramscope__V1__Rollup vs_pb_rollup;
+typedef Vramscope__V1__Rule vs_pb_rule;
+typedef Vramscope__V1__Rules vs_pb_rules;
 typedef Vramscope__V1__Segment vs_pb_segment;
 typedef Vramscope__V1__Selector vs_pb_selector;
 typedef Vramscope__V1__Site vs_pb_site;
@@ -101,6 +117,9 @@ vs_pb_recording_options *vs_pb_options_of(vs_arena *arena, const vs_options *opt
  */
 int vs_pb_options_read(const vs_pb_recording_options *message, vs_options *options);
 
+/* As the command line's flags. */
+char *vs_pb_options_text(vs_arena *arena, const vs_pb_recording_options *message);
+
 vs_pb_lane *vs_pb_lane_of(vs_arena *arena, vs_lane lane);
 vs_lane vs_pb_lane_read(const vs_pb_lane *message);
 vs_pb_policy *vs_pb_policy_of(vs_arena *arena, const vs_policy *policy);
@@ -111,5 +130,18 @@ int vs_pb_label_parse(vs_arena *arena, const char *text, vs_pb_label **label);
 
 /* Orders by job, rank, host and pid. */
 int vs_pb_process_compare(const vs_pb_process *a, const vs_pb_process *b);
+
+/* By job, then run. */
+int vs_pb_run_compare(const vs_pb_process *a, const vs_pb_process *b);
+
+/* The capacity less what the process has reserved, or UINT64_MAX if the capacity is unknown. */
+uint64_t vs_pb_headroom(const vs_pb_counters *counters);
+
+/* What the process could still take, its own cache included, counting from its recent peak and not
+ * from a lull. The capacity must be known. */
+uint64_t vs_pb_room(const vs_pb_counters *counters);
+
+/* NULL if the status has none for the GPU. */
+const vs_pb_counters *vs_pb_counters_of(const vs_pb_status *status, uint32_t gpu);
 
 #endif

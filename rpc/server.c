@@ -1,11 +1,13 @@
 #include "rpc/server.h"
 
+#include <grpc/support/alloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "rpc/common.h"
 
 /* An operation in flight: gRPC's tag for it. */
@@ -189,6 +191,14 @@ void vs_rpc_server_dispatch(vs_rpc_server *server) {
   }
   if (server->stopping && !server->shutting_down.active && server->call_count == 0)
     server->host.on_stopped(server->host.context);
+}
+
+const char *vs_rpc_peer(vs_rpc_call *call, vs_arena *arena) {
+  char *peer = grpc_call_get_peer(call->call);
+  const char *address =
+      vs_arena_text(arena, peer + (vs_text_starts_with(peer, "ipv") ? strlen("ipv4:") : 0));
+  gpr_free(peer);
+  return address;
 }
 
 void vs_rpc_read(vs_rpc_call *call) {

@@ -41,6 +41,9 @@ void vs_rpc_server_cancel_calls(vs_rpc_server *server);
 /* Only after on_stopped. */
 void vs_rpc_server_free(vs_rpc_server *server);
 
+/* The client's address, such as "127.0.0.1:50312". */
+const char *vs_rpc_peer(vs_rpc_call *call, vs_arena *arena);
+
 /* Asks for the next message. The first is asked for already. */
 void vs_rpc_read(vs_rpc_call *call);
 

@@ -5,20 +5,31 @@
 #include "rpc/methods.h"
 #include "server/control.h"
 #include "server/export.h"
+#include "server/journal.h"
 #include "server/queries.h"
+#include "server/rules.h"
+
+#define COMMAND(name, type, function)                                                              \
+  { VS_RPC_CONTROL(name), VS_PB_TYPE(type), function, .is_command = true }
+#define QUERY(name, type, ...)                                                                     \
+  { VS_RPC_QUERY(name), VS_PB_TYPE(type), NULL, __VA_ARGS__ }
 
 static const vs_method methods[] = {
-    {VS_RPC_CONTROL(StartRecording), VS_PB_TYPE(start_recording_request), vs_control_start},
-    {VS_RPC_CONTROL(StopRecording), VS_PB_TYPE(command_request), vs_control_stop},
-    {VS_RPC_CONTROL(TakeSnapshot), VS_PB_TYPE(command_request), vs_control_snapshot},
-    {VS_RPC_CONTROL(ResetPeak), VS_PB_TYPE(command_request), vs_control_reset_peak},
-    {VS_RPC_QUERY(ListJobs), VS_PB_TYPE(query_request), NULL, vs_queries_jobs, VS_WORKER_LOOK_UP},
-    {VS_RPC_QUERY(GetStats), VS_PB_TYPE(query_request), NULL, vs_queries_stats, VS_WORKER_LOOK_UP},
-    {VS_RPC_QUERY(ListRecordings), VS_PB_TYPE(query_request), NULL, vs_queries_recordings,
-     VS_WORKER_LOOK_UP},
-    {VS_RPC_QUERY(GetSummary), VS_PB_TYPE(query_request), NULL, vs_queries_summary,
-     VS_WORKER_REPLAY},
-    {VS_RPC_QUERY(Export), VS_PB_TYPE(export_request), NULL, vs_export_file, VS_WORKER_REPLAY},
+    COMMAND(StartRecording, start_recording_request, vs_control_start),
+    COMMAND(StopRecording, command_request, vs_control_stop),
+    COMMAND(TakeSnapshot, command_request, vs_control_snapshot),
+    COMMAND(ResetPeak, command_request, vs_control_reset_peak),
+    COMMAND(RemoveRule, remove_rule_request, vs_rules_remove),
+    {VS_RPC_CONTROL(ListRules), VS_PB_TYPE(list_request), vs_rules_list},
+    {VS_RPC_CONTROL(ListCommands), VS_PB_TYPE(list_request), NULL, vs_journal_list,
+     VS_WORKER_WRITE},
+    QUERY(ListJobs, query_request, vs_queries_jobs, VS_WORKER_LOOK_UP),
+    QUERY(GetStats, query_request, vs_queries_stats, VS_WORKER_LOOK_UP),
+    QUERY(ListRecordings, query_request, vs_queries_recordings, VS_WORKER_LOOK_UP),
+    QUERY(ListLeaks, query_request, vs_queries_leaks, VS_WORKER_LOOK_UP, .needs_analysis = true),
+    QUERY(ListOoms, query_request, vs_queries_ooms, VS_WORKER_LOOK_UP, .needs_analysis = true),
+    QUERY(GetSummary, query_request, vs_queries_summary, VS_WORKER_REPLAY),
+    QUERY(Export, export_request, vs_export_file, VS_WORKER_REPLAY, .needs_analysis = true),
 };
 
 const vs_method *vs_exchange_method(const char *path) {
@@ -37,17 +48,29 @@ static void done(vs_task *task, int status) {
   exchange->reply(exchange, status);
 }
 
-void vs_exchange_begin(vs_exchange *exchange) {
-  vs_worker *worker = &exchange->server->workers[exchange->method->worker];
-  if (exchange->method->begin) {
-    exchange->method->begin(exchange);
-  } else if (worker->unfinished >= VS_MAX_QUEUED_TASKS) {
+static void submit(vs_exchange *exchange, vs_worker_role role, vs_task task) {
+  vs_worker *worker = &exchange->server->workers[role];
+  if (worker->unfinished > VS_MAX_QUEUED_TASKS) {
     exchange->reply(exchange,
                     vs_fail(VS_ERR_UNAVAILABLE, "too many queries are waiting; try again"));
-  } else {
-    exchange->task = (vs_task){.run = run, .done = done};
-    vs_worker_submit(worker, &exchange->task);
+    return;
   }
+  exchange->task = task;
+  vs_worker_submit(worker, &exchange->task);
+}
+
+static void begin_work(vs_task *task, int status) {
+  vs_exchange *exchange = VS_CONTAINER(task, vs_exchange, task);
+  submit(exchange, exchange->method->worker, (vs_task){.run = run, .done = done});
+}
+
+void vs_exchange_begin(vs_exchange *exchange) {
+  if (exchange->method->begin)
+    exchange->method->begin(exchange);
+  else if (exchange->method->needs_analysis)
+    submit(exchange, VS_WORKER_ANALYZE, (vs_task){.done = begin_work});
+  else
+    begin_work(&exchange->task, VS_OK);
 }
 
 void vs_exchange_release(vs_exchange *exchange) {
@@ -56,6 +79,8 @@ void vs_exchange_release(vs_exchange *exchange) {
 }
 
 vs_pb_selector *vs_exchange_selector(vs_exchange *exchange) {
+  if (exchange->method->request_type->fields[0].descriptor != VS_PB_TYPE(selector))
+    return VS_PB_NEW(&exchange->arena, selector);
   vs_pb_selector **selector = (vs_pb_selector **)((char *)exchange->request +
                                                   exchange->method->request_type->fields[0].offset);
   if (!*selector) *selector = VS_PB_NEW(&exchange->arena, selector);

@@ -14,6 +14,8 @@ typedef struct {
   /* ...or one for a worker. */
   int (*work)(vs_exchange *exchange, vs_store *store);
   vs_worker_role worker;
+  bool needs_analysis; /* It waits until all that is stored has been analysed. */
+  bool is_command;
 } vs_method;
 
 struct vs_exchange {
@@ -24,8 +26,9 @@ struct vs_exchange {
   /* Called once, on the loop. The text of a failure is in vs_last_error(). */
   void (*reply)(vs_exchange *exchange, int status);
 
-  void *response; /* NULL if the answer is a file. */
-  vs_bytes file;  /* Mapped. */
+  const char *peer; /* The client's address, or NULL. */
+  void *response;   /* NULL if the answer is a file. */
+  vs_bytes file;    /* Mapped. */
   const char *warning;
   vs_task task;
 };
@@ -39,7 +42,7 @@ void vs_exchange_begin(vs_exchange *exchange);
 /* Frees what it holds, but not the exchange itself. */
 void vs_exchange_release(vs_exchange *exchange);
 
-/* The request's selector, which is every request's first field. Never NULL. */
+/* The request's selector, which is its first field, or else an empty one. */
 vs_pb_selector *vs_exchange_selector(vs_exchange *exchange);
 
 #endif

@@ -30,6 +30,12 @@ static int write_report(vs_exchange *exchange, vs_store *store, const vs_selecti
   size_t tracks = 0;
   for (size_t i = 0; i < selection->count; i++)
     tracks += VS_MAX(selection->items[i].status->n_counters, 1);
+  vs_pb_findings *findings;
+  VS_TRY(vs_queries_find_leaks(store, selection, &exchange->arena, &findings));
+  vs_pb_ooms *ooms = VS_PB_NEW(&exchange->arena, ooms);
+  for (size_t i = 0; i < selection->count; i++)
+    VS_TRY(vs_store_add_ooms(store, &selection->items[i], &exchange->arena, ooms));
+
   vs_report *report = vs_report_begin(out, tracks, request->format == VS_PB(FORMAT, VIEWER));
   int status = VS_OK;
   for (size_t i = 0; i < selection->count && status == VS_OK; i++) {
@@ -39,7 +45,7 @@ static int write_report(vs_exchange *exchange, vs_store *store, const vs_selecti
     if (status == VS_OK) vs_report_add(report, &history);
     vs_history_free(&history);
   }
-  exchange->warning = vs_report_end(report, &exchange->arena);
+  exchange->warning = vs_report_end(report, findings, ooms, &exchange->arena);
   return status;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/limits.h"
+#include "base/numbers.h"
 
 struct vs_fleet {
   RB_HEAD(vs_members, vs_member) members;
@@ -20,9 +21,13 @@ vs_fleet *vs_fleet_new(void) {
   return vs_alloc(1, sizeof(vs_fleet));
 }
 
+vs_member *vs_fleet_find(vs_fleet *fleet, const char *process_id) {
+  return RB_FIND(vs_members, &fleet->members,
+                 &(vs_member){.process = &(vs_pb_process){.process_id = (char *)process_id}});
+}
+
 vs_member *vs_fleet_enter(vs_fleet *fleet, const vs_pb_process *process) {
-  vs_member *member =
-      RB_FIND(vs_members, &fleet->members, &(vs_member){.process = (vs_pb_process *)process});
+  vs_member *member = vs_fleet_find(fleet, process->process_id);
   if (member) return member;
   member = vs_alloc(1, sizeof *member);
   member->process = vs_pb_clone(&member->identity_arena, process);
@@ -34,6 +39,26 @@ vs_member *vs_fleet_enter(vs_fleet *fleet, const vs_pb_process *process) {
 void vs_fleet_set_status(vs_member *member, const vs_pb_status *status) {
   vs_arena_free(&member->status_arena);
   member->status = vs_pb_clone(&member->status_arena, status);
+}
+
+void vs_fleet_recall(vs_fleet *fleet, const vs_pb_process *process, const vs_pb_status *status) {
+  uint64_t age_ms = vs_less((uint64_t)vs_wall_us(), (uint64_t)status->time_us) / 1000;
+  if (age_ms >= VS_ENDED_SERIES_MS || process->source == VS_PB(SOURCE, FILE)) return;
+  vs_member *member = vs_fleet_enter(fleet, process);
+  vs_fleet_set_status(member, status);
+  member->left_ms = member->heard_ms = vs_now_ms() - (int64_t)age_ms;
+  member->left_us = vs_wall_us();
+}
+
+void vs_fleet_set_findings(vs_member *member, const vs_pb_findings *findings) {
+  member->outlooks = vs_resize(member->outlooks, findings->n_findings + 1, sizeof(vs_outlook));
+  member->outlook_count = 0;
+  for (size_t i = 0; i < findings->n_findings; i++) {
+    const vs_pb_finding *finding = findings->findings[i];
+    if (finding->kind != VS_PB(KIND, SAWTOOTH))
+      member->outlooks[member->outlook_count++] =
+          (vs_outlook){finding->gpu, finding->bytes_per_second, finding->seconds_to_oom};
+  }
 }
 
 vs_member *vs_fleet_next(vs_fleet *fleet, vs_member *member) {
@@ -61,6 +86,7 @@ void vs_fleet_tick(vs_fleet *fleet) {
     RB_REMOVE(vs_members, &fleet->members, member);
     vs_arena_free(&member->identity_arena);
     vs_arena_free(&member->status_arena);
+    free(member->outlooks);
     free(member);
   }
 }

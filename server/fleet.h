@@ -8,6 +8,13 @@
 #include "proto/wire.h"
 #include "rpc/server.h"
 
+/* What /metrics shows of a finding. */
+typedef struct {
+  uint32_t gpu;
+  uint64_t bytes_per_second;
+  uint64_t seconds_to_oom;
+} vs_outlook;
+
 typedef struct vs_member {
   RB_ENTRY(vs_member) node;
   vs_arena identity_arena;
@@ -18,6 +25,11 @@ typedef struct vs_member {
   struct vs_ingest_stream *stream; /* Both are NULL once it has left. */
   vs_rpc_call *call;
   int64_t left_ms;
+  int64_t left_us; /* By the wall clock, for standing rules. */
+  int64_t heard_ms;
+  int64_t auto_record_ms; /* The earliest for its next automatic recording. */
+  vs_outlook *outlooks;
+  size_t outlook_count;
   uint64_t trend[VS_TREND_SAMPLES]; /* Allocated bytes on all its GPUs, oldest first. */
   size_t trend_count;
   LIST_HEAD(, vs_awaited) awaited; /* Its unanswered commands. */
@@ -29,7 +41,14 @@ vs_fleet *vs_fleet_new(void);
 
 /* Finds the member with this process's id, or adds one. */
 vs_member *vs_fleet_enter(vs_fleet *fleet, const vs_pb_process *process);
+/* NULL if there is none. */
+vs_member *vs_fleet_find(vs_fleet *fleet, const char *process_id);
+
+/* Adds a stored process as one that has left, if it was heard from lately enough. */
+void vs_fleet_recall(vs_fleet *fleet, const vs_pb_process *process, const vs_pb_status *status);
+
 void vs_fleet_set_status(vs_member *member, const vs_pb_status *status);
+void vs_fleet_set_findings(vs_member *member, const vs_pb_findings *findings);
 
 /* The first member for NULL, and NULL after the last. */
 vs_member *vs_fleet_next(vs_fleet *fleet, vs_member *member);

@@ -24,6 +24,11 @@ static const endpoint endpoints[] = {
     {"stop", VS_RPC_CONTROL(StopRecording)},
     {"snapshot", VS_RPC_CONTROL(TakeSnapshot)},
     {"reset-peak", VS_RPC_CONTROL(ResetPeak)},
+    {"remove-rule", VS_RPC_CONTROL(RemoveRule)},
+    {"rules", VS_RPC_CONTROL(ListRules)},
+    {"log", VS_RPC_CONTROL(ListCommands)},
+    {"leaks", VS_RPC_QUERY(ListLeaks)},
+    {"ooms", VS_RPC_QUERY(ListOoms)},
     {"jobs", VS_RPC_QUERY(ListJobs)},
     {"stats", VS_RPC_QUERY(GetStats)},
     {"recordings", VS_RPC_QUERY(ListRecordings)},
@@ -63,6 +68,7 @@ static int set_start(vs_arena *arena, vs_pb_start_recording_request *request, co
                      const char *value) {
   if (strcmp(key, "keep-cache") == 0) return vs_parse_switch(key, value, &request->keep_cache);
   if (strcmp(key, "keep-peak") == 0) return vs_parse_switch(key, value, &request->keep_peak);
+  if (strcmp(key, "standing") == 0) return vs_parse_switch(key, value, &request->standing);
   if (strcmp(key, "duration") == 0) return vs_parse_duration(key, value, &request->duration_ms);
   static const char *const keys[] = {"enabled", "context", "stacks", "max-entries"};
   for (size_t i = 0; i < VS_COUNT(keys); i++) {
@@ -90,6 +96,25 @@ static int set_detail(vs_pb_detail *detail, const char *key, const char *value) 
   return VS_OK;
 }
 
+/* Those that every command may have. */
+static int set_common(vs_exchange *exchange, const char *key, const char *value) {
+  bool is_timeout = strcmp(key, "timeout") == 0;
+  const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
+      exchange->method->request_type, is_timeout                 ? "timeout_ms"
+                                      : strcmp(key, "rule") == 0 ? "rule_id"
+                                                                 : key);
+  if (!field || (!is_timeout && field->type != PROTOBUF_C_TYPE_STRING)) return VS_ERR_NOT_FOUND;
+  void *member = (char *)exchange->request + field->offset;
+  uint64_t timeout_ms;
+  if (is_timeout) {
+    VS_TRY(vs_parse_duration(key, value, &timeout_ms));
+    *(uint32_t *)member = (uint32_t)VS_MIN(timeout_ms, UINT32_MAX);
+  } else {
+    *(char **)member = vs_arena_text(&exchange->arena, value);
+  }
+  return VS_OK;
+}
+
 static int set_parameter(call *made, const char *key, const char *value) {
   vs_exchange *exchange = &made->exchange;
   int status = VS_ERR_NOT_FOUND;
@@ -97,6 +122,7 @@ static int set_parameter(call *made, const char *key, const char *value) {
     status = set_start(&exchange->arena, exchange->request, key, value);
   if (made->to->format == VS_PB(FORMAT, DETAIL))
     status = set_detail(((vs_pb_export_request *)exchange->request)->detail, key, value);
+  if (status == VS_ERR_NOT_FOUND) status = set_common(exchange, key, value);
   if (status == VS_ERR_NOT_FOUND)
     status = vs_selector_set(&exchange->arena, vs_exchange_selector(exchange), key, value);
   return status == VS_ERR_NOT_FOUND ? vs_fail(VS_ERR_INVALID, "there is no parameter '%s'", key)
@@ -173,7 +199,7 @@ static bool is_from_our_own_page(vs_http_request *request) {
 static void begin(vs_server *server, vs_http_request *request, const endpoint *to,
                   const char *job) {
   const vs_method *method = vs_exchange_method(to->rpc);
-  bool is_command = method->begin;
+  bool is_command = method->is_command;
   if (is_command ? strcmp(request->method, "POST") != 0 : !vs_http_is_read(request)) {
     vs_http_refuse_method(request, is_command ? "POST" : "GET, HEAD");
     return;
@@ -183,7 +209,7 @@ static void begin(vs_server *server, vs_http_request *request, const endpoint *t
     return;
   }
   call *made = vs_alloc(1, sizeof *made);
-  *made = (call){{server, method, .reply = reply}, request, to};
+  *made = (call){{server, method, .reply = reply, vs_http_peer(request)}, request, to};
   int status = build_request(made, job);
   if (status < 0)
     reply(&made->exchange, status);

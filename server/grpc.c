@@ -66,6 +66,7 @@ static void on_request(vs_rpc_handler *handler, const vs_bytes *bytes) {
   void *message = parse(from, from->exchange.method->request_type, bytes);
   if (!message) return;
   from->exchange.request = message;
+  from->exchange.peer = vs_rpc_peer(from->call, &from->exchange.arena);
   vs_exchange_begin(&from->exchange);
 }
 

@@ -103,6 +103,16 @@ bool vs_http_is_read(const vs_http_request *request) {
   return strcmp(request->method, "GET") == 0 || strcmp(request->method, "HEAD") == 0;
 }
 
+const char *vs_http_peer(vs_http_request *request) {
+  vs_address peer = {0};
+  int size = sizeof peer.socket;
+  if (uv_tcp_getpeername(&VS_CONTAINER(request, connection, request)->socket,
+                         (struct sockaddr *)&peer.socket, &size) < 0)
+    return "";
+  return vs_address_text(&request->arena, &peer,
+                         ntohs(((struct sockaddr_in *)&peer.socket)->sin_port));
+}
+
 void vs_http_refuse_method(vs_http_request *request, const char *allowed) {
   const char *header = vs_arena_format(&request->arena, "Allow: %s\r\n", allowed);
   vs_http_respond(request, &(vs_http_response){HTTP_STATUS_METHOD_NOT_ALLOWED, "text/plain",

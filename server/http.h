@@ -42,6 +42,9 @@ void vs_http_respond_text(vs_http_request *request, int code, const char *text);
 
 /* GET or HEAD. */
 bool vs_http_is_read(const vs_http_request *request);
+/* The client's address, in the request's arena. */
+const char *vs_http_peer(vs_http_request *request);
+
 void vs_http_refuse_method(vs_http_request *request, const char *allowed);
 
 /* Takes no more connections. */

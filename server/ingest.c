@@ -10,8 +10,10 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "server/analyst/analyst.h"
 #include "server/control.h"
 #include "server/fleet.h"
+#include "server/rules.h"
 
 typedef struct vs_ingest_stream {
   vs_rpc_handler handler;
@@ -51,6 +53,7 @@ struct vs_ingest {
   vs_task task;
   uv_timer_t timer;
   bool is_writing;
+  int64_t group_began_ns;
   int64_t next_group_ms;
 };
 
@@ -73,6 +76,7 @@ static void leave_fleet(stream *from) {
   member->stream = NULL;
   member->call = NULL;
   member->left_ms = vs_now_ms();
+  member->left_us = vs_wall_us();
   vs_control_abandon(member);
 }
 
@@ -125,6 +129,7 @@ static void receive(stream *from, const vs_bytes *bytes) {
   message *received = vs_alloc(1, sizeof *received);
   if (parse(from, bytes, received) < 0) {
     free_message(received);
+    from->ingest->server->health.refused_messages++;
     end(from, VS_ERR_INVALID, vs_last_error());
     return;
   }
@@ -183,7 +188,11 @@ static void admit(stream *from, const vs_entry *entry) {
   from->member = member;
   member->stream = from;
   member->call = from->call;
+  member->heard_ms = vs_now_ms();
   send_acknowledgement(from, entry->sequence);
+
+  /* One that comes back has missed only the rules that were made while it was away. */
+  vs_rules_apply(from->ingest->server, member, entry->sequence ? member->left_us : 0);
 }
 
 static void take_effect(stream *from, const vs_entry *entry) {
@@ -192,6 +201,7 @@ static void take_effect(stream *from, const vs_entry *entry) {
     return;
   }
   const vs_pb_batch *batch = entry->batch;
+  from->member->heard_ms = vs_now_ms();
   if (batch->sequence > from->member->sequence) {
     from->member->sequence = batch->sequence;
     vs_fleet_set_status(from->member, batch->status);
@@ -220,8 +230,19 @@ static int write_group(vs_task *task, vs_store *store) {
   return status;
 }
 
+static void account_for(vs_server *server, const message *stored) {
+  const vs_entry *entry = &stored->entry;
+  if (!entry->hello) vs_analyst_note(server->analyst, entry->process, entry->batch);
+  if (!entry->batch) return;
+  server->health.batches++;
+  server->health.received_bytes += stored->size_bytes;
+  server->health.events += entry->events;
+}
+
 static void settle(vs_ingest *ingest, message *settled, const char *failure) {
   stream *from = settled->from;
+  ingest->server->health.refused_messages += settled->refusal != NULL;
+  if (!settled->refusal && !failure) account_for(ingest->server, settled);
   if (!from) {
     if (failure && !ingest->server->stopping) note_disconnection(ingest, settled->entry);
     return;
@@ -242,6 +263,10 @@ static void on_group_written(vs_task *task, int status) {
   if (status < 0 && !ingest->server->store_is_failing)
     vs_log("cannot store batches: %s", vs_last_error());
   ingest->server->store_is_failing = status < 0;
+  vs_health *health = &ingest->server->health;
+  health->commits++;
+  health->commit_failures += status < 0;
+  health->commit_us += (uint64_t)(vs_now_ns() - ingest->group_began_ns) / 1000;
   vs_arena arena = {0};
   const char *failure = status < 0 ? vs_arena_text(&arena, vs_last_error()) : NULL;
   for (message *at = STAILQ_FIRST(&ingest->group), *next; at; at = next) {
@@ -250,6 +275,7 @@ static void on_group_written(vs_task *task, int status) {
     free_message(at);
   }
   vs_arena_free(&arena);
+  vs_analyst_submit(ingest->server->analyst);
   STAILQ_INIT(&ingest->group);
   ingest->is_writing = false;
   schedule(ingest);
@@ -257,6 +283,12 @@ static void on_group_written(vs_task *task, int status) {
 
 static void begin_group(uv_timer_t *timer) {
   vs_ingest *ingest = VS_CONTAINER(timer, vs_ingest, timer);
+  /* Uploaders wait, sooner than have the analyst fall behind without bound. */
+  if (ingest->server->workers[VS_WORKER_ANALYZE].unfinished >= VS_MAX_QUEUED_TASKS) {
+    uv_timer_start(timer, begin_group, VS_COMMIT_INTERVAL_MS, 0);
+    return;
+  }
+  ingest->group_began_ns = vs_now_ns();
   STAILQ_CONCAT(&ingest->group, &ingest->waiting);
   for (message *at = STAILQ_FIRST(&ingest->group); at; at = STAILQ_NEXT(at, link))
     if (at->from && at->from->failed) at->refusal = "the stream has failed";

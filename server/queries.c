@@ -3,14 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "history/analysis/findings.h"
 #include "history/summary.h"
 
 static bool is_recording(const vs_stored_process *process) {
   return process->liveness == VS_PB(LIVENESS, RUNNING) && process->status->recording;
 }
 
-void vs_queries_add_stats(vs_arena *arena, const vs_stored_process *from,
-                          vs_pb_get_stats_response *response) {
+static void add_stats(vs_arena *arena, const vs_stored_process *from,
+                      vs_pb_get_stats_response *response) {
   const vs_pb_status *status = from->status;
   for (size_t i = 0; i == 0 || i < status->n_counters; i++) {
     vs_pb_stats *row = VS_PB_NEW(arena, stats);
@@ -30,7 +31,7 @@ int vs_queries_stats(vs_exchange *exchange, vs_store *store) {
   VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), &exchange->arena, &selection));
   exchange->response = VS_PB_NEW(&exchange->arena, get_stats_response);
   for (size_t i = 0; i < selection.count; i++)
-    vs_queries_add_stats(&exchange->arena, &selection.items[i], exchange->response);
+    add_stats(&exchange->arena, &selection.items[i], exchange->response);
   return VS_OK;
 }
 
@@ -47,21 +48,13 @@ static void add_to_job(vs_pb_job *job, const vs_stored_process *from) {
     job->events += counters->events;
     job->dropped_events += counters->dropped_events;
     job->ooms += counters->ooms;
-    uint64_t headroom =
-        counters->capacity_bytes - VS_MIN(counters->reserved_bytes, counters->capacity_bytes);
+    uint64_t headroom = vs_pb_headroom(counters);
     if (!counters->capacity_bytes || (job->capacity_bytes && headroom >= job->headroom_bytes))
       continue;
     job->headroom_bytes = headroom;
     job->capacity_bytes = counters->capacity_bytes;
     job->worst_rank = from->process->rank;
   }
-}
-
-static int compare_runs(const void *a, const void *b) {
-  const vs_pb_process *first = ((const vs_stored_process *)a)->process;
-  const vs_pb_process *second = ((const vs_stored_process *)b)->process;
-  int order = strcmp(first->job, second->job);
-  return order ? order : strcmp(first->run_id, second->run_id);
 }
 
 static int compare_jobs(const void *a, const void *b) {
@@ -75,12 +68,12 @@ int vs_queries_jobs(vs_exchange *exchange, vs_store *store) {
   vs_arena *arena = &exchange->arena;
   vs_selection selection;
   VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), arena, &selection));
-  qsort(selection.items, selection.count, sizeof *selection.items, compare_runs);
+  vs_store_sort_by_run(&selection);
   vs_pb_list_jobs_response *response = exchange->response = VS_PB_NEW(arena, list_jobs_response);
   vs_pb_job *job = NULL;
   for (size_t i = 0; i < selection.count; i++) {
     const vs_stored_process *from = &selection.items[i];
-    if (!job || compare_runs(from, from - 1) != 0) {
+    if (!job || vs_pb_run_compare(from->process, from[-1].process) != 0) {
       job = VS_PB_NEW(arena, job);
       job->job = from->process->job;
       job->run_id = from->process->run_id;
@@ -126,4 +119,51 @@ int vs_queries_summary(vs_exchange *exchange, vs_store *store) {
     vs_history_free(&history);
   }
   return status;
+}
+
+static int gather_findings(vs_store *store, const vs_selection *selection, vs_arena *arena,
+                           vs_pb_findings **findings) {
+  *findings = VS_PB_NEW(arena, findings);
+  for (size_t i = 0; i < selection->count; i++)
+    VS_TRY(vs_store_add_findings(store, &selection->items[i], arena, *findings));
+  return VS_OK;
+}
+
+int vs_queries_find_leaks(vs_store *store, const vs_selection *selection, vs_arena *arena,
+                          vs_pb_findings **findings) {
+  VS_TRY(gather_findings(store, selection, arena, findings));
+  if ((*findings)->n_findings == 0) return VS_OK;
+  vs_selection fleet;
+  vs_pb_findings *others;
+  VS_TRY(vs_store_select_jobs_with_findings(store, arena, &fleet));
+  VS_TRY(gather_findings(store, &fleet, arena, &others));
+  vs_findings_add_peers(arena, *findings, others);
+  vs_findings_sort(*findings);
+  return VS_OK;
+}
+
+int vs_queries_leaks(vs_exchange *exchange, vs_store *store) {
+  vs_selection selection;
+  vs_pb_findings *findings;
+  VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), &exchange->arena, &selection));
+  VS_TRY(vs_queries_find_leaks(store, &selection, &exchange->arena, &findings));
+  exchange->response = findings;
+  return VS_OK;
+}
+
+static int compare_ooms(const void *a, const void *b) {
+  const vs_pb_oom *first = *(vs_pb_oom *const *)a;
+  const vs_pb_oom *second = *(vs_pb_oom *const *)b;
+  int order = VS_ORDER(first->time_us, second->time_us);
+  return order ? order : vs_pb_process_compare(first->process, second->process);
+}
+
+int vs_queries_ooms(vs_exchange *exchange, vs_store *store) {
+  vs_selection selection;
+  VS_TRY(vs_store_select(store, vs_exchange_selector(exchange), &exchange->arena, &selection));
+  vs_pb_ooms *ooms = exchange->response = VS_PB_NEW(&exchange->arena, ooms);
+  for (size_t i = 0; i < selection.count; i++)
+    VS_TRY(vs_store_add_ooms(store, &selection.items[i], &exchange->arena, ooms));
+  if (ooms->n_ooms) qsort(ooms->ooms, ooms->n_ooms, sizeof(vs_pb_oom *), compare_ooms);
+  return VS_OK;
 }

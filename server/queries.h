@@ -8,10 +8,12 @@ int vs_queries_jobs(vs_exchange *exchange, vs_store *store);
 int vs_queries_stats(vs_exchange *exchange, vs_store *store);
 int vs_queries_recordings(vs_exchange *exchange, vs_store *store);
 int vs_queries_summary(vs_exchange *exchange, vs_store *store);
+int vs_queries_leaks(vs_exchange *exchange, vs_store *store);
+int vs_queries_ooms(vs_exchange *exchange, vs_store *store);
 
-/* Adds a process's rows, which point into it. Any thread may call this. */
-void vs_queries_add_stats(vs_arena *arena, const vs_stored_process *from,
-                          vs_pb_get_stats_response *response);
+/* The findings of the selection, worst first, each with its peers. */
+int vs_queries_find_leaks(vs_store *store, const vs_selection *selection, vs_arena *arena,
+                          vs_pb_findings **findings);
 
 /* Selects, and fails with advice if nothing matches. */
 int vs_queries_select_some(vs_exchange *exchange, vs_store *store, vs_selection *selection);

@@ -4,11 +4,10 @@
 
 #include "base/text.h"
 #include "exporters/html/fleet_page.h"
-#include "exporters/prometheus/metrics.h"
 #include "proto/json.h"
 #include "server/fleet.h"
 #include "server/gateway.h"
-#include "server/queries.h"
+#include "server/scrape.h"
 
 typedef struct {
   FILE *stream;
@@ -32,16 +31,8 @@ static void send_page(vs_http_request *request, const char *content_type, page *
 }
 
 static void send_metrics(vs_server *server, vs_http_request *request) {
-  vs_arena *arena = &request->arena;
-  vs_pb_get_stats_response *rows = VS_PB_NEW(arena, get_stats_response);
-  for (vs_member *at = NULL; (at = vs_fleet_next(server->fleet, at));) {
-    if (at->status->n_counters == 0 || at->process->source == VS_PB(SOURCE, FILE)) continue;
-    vs_stored_process process = {0, at->process, at->status,
-                                 vs_store_liveness(at->status, at->stream)};
-    vs_queries_add_stats(arena, &process, rows);
-  }
   page body;
-  vs_metrics_write(rows, begin_page(&body));
+  vs_scrape_write(server, begin_page(&body));
   send_page(request, "text/plain; version=0.0.4; charset=utf-8", &body);
 }
 

@@ -6,10 +6,12 @@
 
 #include "base/text.h"
 #include "server/address.h"
+#include "server/analyst/analyst.h"
 #include "server/fleet.h"
 #include "server/grpc.h"
 #include "server/ingest.h"
 #include "server/routes.h"
+#include "server/rules.h"
 
 static vs_server server;
 
@@ -55,10 +57,9 @@ static void on_upkeep_timer(uv_timer_t *timer) {
 }
 
 static void on_upkeep_done(vs_task *task, int status) {
-  if (status < 0 && !self.upkeep_is_failing) vs_log("cannot make checkpoints: %s", vs_last_error());
+  if (status < 0 && !self.upkeep_is_failing) vs_log("cannot tidy the store: %s", vs_last_error());
   self.upkeep_is_failing = status < 0;
-  uv_timer_start(&self.upkeep_timer, on_upkeep_timer, status > 0 ? 0 : VS_CHECKPOINT_INTERVAL_MS,
-                 0);
+  uv_timer_start(&self.upkeep_timer, on_upkeep_timer, VS_UPKEEP_INTERVAL_MS, 0);
 }
 
 /* ---- Stopping ---- */
@@ -99,6 +100,21 @@ static int listen_for_grpc(const vs_serve_options *options, vs_arena *arena, con
   return VS_OK;
 }
 
+/* Takes up what an earlier aggregator left: its rules, the processes that it had lately seen, and
+ * their analysis. */
+static int resume(const char *folder, vs_arena *arena) {
+  vs_store store;
+  VS_TRY(vs_store_open(&store, folder));
+  vs_selection known = {0};
+  int status = vs_rules_load(&server, &store);
+  if (status == VS_OK) status = vs_store_select(&store, VS_PB_NEW(arena, selector), arena, &known);
+  for (size_t i = 0; i < known.count; i++)
+    vs_fleet_recall(server.fleet, known.items[i].process, known.items[i].status);
+  if (status == VS_OK) status = vs_analyst_start(&server, &store, &server.analyst);
+  vs_store_close(&store);
+  return status;
+}
+
 static int start(const vs_serve_options *options, vs_arena *arena) {
   vs_address http_address;
   bool has_http = strcmp(options->http_address, "off") != 0;
@@ -115,6 +131,9 @@ static int start(const vs_serve_options *options, vs_arena *arena) {
     VS_TRY(vs_worker_start(&server.workers[i], &server.loop, options->data_folder));
   server.fleet = vs_fleet_new();
   server.ingest = vs_ingest_new(&server);
+  server.min_age_ms = options->leak_min_age_ms;
+  server.auto_record = options->auto_record;
+  VS_TRY(resume(options->data_folder, arena));
 
   for (size_t i = 0; i < VS_COUNT(self.signals); i++) {
     uv_signal_init(&server.loop, &self.signals[i]);
@@ -153,5 +172,6 @@ int vs_serve(const vs_serve_options *options) {
   while (is_busy()) uv_run(&server.loop, UV_RUN_ONCE);
   vs_rpc_server_free(self.rpc);
   for (int i = 0; i < VS_WORKER_COUNT; i++) vs_worker_stop(&server.workers[i]);
+  vs_analyst_free(server.analyst);
   return VS_OK;
 }

@@ -14,7 +14,7 @@ static void *work(void *argument) {
     }
     STAILQ_REMOVE_HEAD(&worker->waiting, link);
     pthread_mutex_unlock(&worker->lock);
-    task->status = task->run(task, &worker->store);
+    task->status = task->run ? task->run(task, &worker->store) : VS_OK;
     task->error = task->status < 0 ? strdup(vs_last_error()) : NULL;
     pthread_mutex_lock(&worker->lock);
     STAILQ_INSERT_TAIL(&worker->finished, task, link);

@@ -10,7 +10,7 @@
 
 typedef struct vs_task {
   STAILQ_ENTRY(vs_task) link;
-  int (*run)(struct vs_task *task, vs_store *store); /* On the worker's thread. */
+  int (*run)(struct vs_task *task, vs_store *store); /* On the worker's thread, or NULL. */
   /* Then on the loop, where vs_last_error() has the text of a failure. */
   void (*done)(struct vs_task *task, int status);
   int status;

@@ -13,7 +13,7 @@ foreach(source ${sources})
 endforeach()
 
 add_executable(puppet programs/puppet.c)
-target_link_libraries(puppet PRIVATE vramscope Threads::Threads)
+target_link_libraries(puppet PRIVATE vramscope Threads::Threads ${CMAKE_DL_LIBS})
 
 if(VRAMSCOPE_SANITIZE MATCHES fuzzer)
   add_executable(fuzz_snapshot fuzz/fuzz_snapshot.c)

@@ -22,6 +22,7 @@ typedef enum {
   VS_MESSAGE_SNAPSHOT,
   VS_MESSAGE_MARK,
   VS_MESSAGE_COUNTERS,
+  VS_MESSAGE_OOM,
   VS_MESSAGE_ANSWER,
   VS_MESSAGE_SEND, /* uint64_t: send all so far, and once it is stored, set `flushed` to this. */
   VS_MESSAGE_EXIT, /* No payload. */
@@ -95,11 +96,35 @@ typedef struct {
   char name[VS_MAX_NAME_BYTES + 1];
 } vs_message_mark;
 
+/* What NVML says. */
+typedef struct {
+  uint64_t external_bytes;
+  uint64_t device_free_bytes;
+  bool external_known;
+  bool device_free_known;
+} vs_outside;
+
 typedef struct {
   uint32_t gpu;
   vs_card card;
   vs_stats stats;
+  /* In requested bytes, since the message before. With no allocation, UINT64_MAX and 0. */
+  uint64_t floor_bytes;
+  uint64_t high_bytes;
+  vs_outside outside;
 } vs_message_counters;
+
+/* Follows its snapshot, if it has one. */
+typedef struct {
+  uint64_t ticks;
+  uint64_t snapshot_id;
+  uint64_t size_bytes;
+  uint64_t free_bytes;
+  uint64_t limit_bytes;
+  uint32_t gpu;
+  uint32_t stack;
+  vs_stats stats;
+} vs_message_oom;
 
 /* Then that GPU's segments, each followed by its blocks, and VS_MESSAGE_LAYOUT_END. */
 typedef struct {
@@ -116,6 +141,7 @@ typedef struct {
   int64_t deadline_ms;
   vs_verb verb;
   vs_options options;
+  bool only_if_idle;
 } vs_message_command;
 
 typedef struct {
@@ -141,6 +167,7 @@ typedef union {
   vs_message_snapshot snapshot;
   vs_message_mark mark;
   vs_message_counters counters;
+  vs_message_oom oom;
   vs_message_answer answer;
   uint64_t flush;
   vs_message_layout_begin layout_begin;

@@ -106,7 +106,8 @@ typedef struct {
   uint64_t allocations;
   uint64_t retries; /* Times that the cache was freed to make room. */
   uint64_t ooms;
-  uint64_t unused[21]; /* Room for later counters. */
+  uint64_t fragmented_bytes; /* Free, in segments that are partly in use. */
+  uint64_t unused[20];       /* Room for later counters. */
 } vs_stats;
 
 VS_API int vs_get_stats(int gpu, vs_stats *stats);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/stack_ids.h"
 #include "base/text.h"
 #include "client/recorder/stacks.h"
 
@@ -15,9 +16,11 @@ enum { SPINS = 10000 };
 /* After one drop a GPU drops everything until a cut, so a history has gaps but no stray holes. */
 typedef enum { IDLE, RECORDING, DROPPING } gpu_mode;
 
-/* Read without the lock, so that an idle recorder costs one load. A GPU's first event comes after
+/* Read without the lock, so that an idle recorder takes none. A GPU's first event comes after
  * its cut, under the same allocator lock, and that lock makes the store visible. */
 static atomic_bool is_open;
+
+static vs_gauge gauges[VS_MAX_GPUS];
 
 static struct {
   atomic_bool is_locked; /* Covers the rest. */
@@ -28,6 +31,7 @@ static struct {
   vs_lane lane;
   uint32_t actions_with_stacks; /* One bit for each vs_action. */
   bool native_frames;
+  bool is_finished;
   bool expects_cuts;
   vs_message_cut cut;
   uint64_t cut_gpus;
@@ -96,10 +100,33 @@ static void record(const vs_source_event *event) {
 }
 
 void vs_source_record(const vs_source_event *event) {
-  if (!atomic_load_explicit(&is_open, memory_order_relaxed) || (unsigned)event->gpu >= VS_MAX_GPUS)
-    return;
+  if ((unsigned)event->gpu >= VS_MAX_GPUS) return;
+  vs_gauge_apply(&gauges[event->gpu], event);
+  if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
   lock();
   record(event);
+  unlock();
+}
+
+vs_gauge *vs_recorder_gauge(int gpu) {
+  return &gauges[gpu];
+}
+
+bool vs_recorder_current_stack(bool native_frames, uint32_t *stack) {
+  lock();
+  bool is_observed = recorder.channel && !recorder.is_finished;
+  native_frames |= is_open && recorder.native_frames;
+  if (is_observed &&
+      !vs_stacks_current(&recorder.ring, recorder.source->interpreter, native_frames, stack))
+    *stack = VS_STACK_NONE;
+  unlock();
+  return is_observed;
+}
+
+void vs_recorder_finish(void) {
+  vs_recorder_close();
+  lock();
+  recorder.is_finished = true;
   unlock();
 }
 

@@ -6,6 +6,7 @@
 #define VS_CLIENT_RECORDER_RECORDER_H
 
 #include "client/channel/channel.h"
+#include "client/recorder/gauge.h"
 
 void vs_recorder_connect(vs_channel *channel, const vs_source *source);
 
@@ -21,8 +22,16 @@ bool vs_recorder_has_room(void);
 /* Announces a recording. Each GPU records from its next cut. */
 void vs_recorder_open(uint64_t recording_id, const vs_options *options, bool native_frames);
 
-/* Stops every GPU at once. When it returns, no thread is reading a stack. */
+/* Stops every GPU at once. */
 void vs_recorder_close(void);
+
+/* Closes it for good. When it returns, no thread is reading a stack. */
+void vs_recorder_finish(void);
+
+/* The calling thread's, recording or not. False if there is no uploader to define it to. */
+bool vs_recorder_current_stack(bool native_frames, uint32_t *stack);
+
+vs_gauge *vs_recorder_gauge(int gpu);
 
 /* Sets what vs_source_cut() sends: all but the GPU, its drops and the time. */
 void vs_recorder_expect_cuts(const vs_message_cut *cut);

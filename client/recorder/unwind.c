@@ -27,14 +27,22 @@ static vs_map rules;
 
 _Static_assert(sizeof(vs_cfi_rule) == sizeof(uintptr_t), "a rule is stored as a map's value");
 
-int vs_unwind_prepare(void) {
-  if (find_object) return VS_OK;
+static const char *obstacle;
+
+static void prepare_once(void) {
   void *found = dlsym(RTLD_DEFAULT, "_dl_find_object");
-  if (!found) return vs_fail(VS_ERR_UNSUPPORTED, "native stacks need glibc 2.35 or newer");
-  if (pthread_key_create(&range_key, free) != 0)
-    return vs_fail(VS_ERR_HOST_MEMORY, "native stacks need a thread key, and none is left");
-  find_object = (__typeof__(find_object))found;
-  return VS_OK;
+  if (!found)
+    obstacle = "native stacks need glibc 2.35 or newer";
+  else if (pthread_key_create(&range_key, free) != 0)
+    obstacle = "native stacks need a thread key, and none is left";
+  else
+    find_object = (__typeof__(find_object))found;
+}
+
+int vs_unwind_prepare(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, prepare_once);
+  return obstacle ? vs_fail(VS_ERR_UNSUPPORTED, "%s", obstacle) : VS_OK;
 }
 
 bool vs_unwind_find_module(uintptr_t address, vs_module *module) {

@@ -111,6 +111,11 @@ static int dispatch(vs_session *session, const vs_message_command *command,
                     vs_message_answer *answer) {
   switch (command->verb) {
   case VS_VERB_START:
+    if (command->only_if_idle && session->recording_id) {
+      answer->recording_id = session->recording_id;
+      note(answer, "it was recording already", NULL);
+      return VS_OK;
+    }
     if (command->options.enabled == VS_ENABLED_NONE) return stop(session, answer);
     return start(session, &command->options, answer);
   case VS_VERB_STOP:

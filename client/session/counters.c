@@ -35,16 +35,41 @@ bool vs_counters_any_use(vs_session *session) {
   return false;
 }
 
+/* Reads the counters, and the gauge's extremes since the last time. The gauge's base is exact once
+ * it has been set with no allocation or free in between. */
+static int read_with_extremes(vs_session *session, int gpu, vs_message_counters *counters) {
+  vs_gauge *gauge = vs_recorder_gauge(gpu);
+  uint64_t changes = gauge->changes;
+  int64_t now = gauge->now;
+  VS_TRY(vs_counters_read(session, gpu, &counters->stats));
+  int64_t *base = &session->gpus[gpu].gauge_base_bytes;
+  bool was_calibrated = session->gpus[gpu].is_calibrated;
+  if (!was_calibrated) *base = (int64_t)counters->stats.requested_bytes - now;
+  session->gpus[gpu].is_calibrated |= changes == gauge->changes;
+
+  int64_t lowest = atomic_exchange(&gauge->lowest, INT64_MAX);
+  int64_t highest = atomic_exchange(&gauge->highest, INT64_MIN);
+  bool has_extremes = was_calibrated && lowest != INT64_MAX && highest != INT64_MIN;
+  bool has_allocated = counters->stats.allocations != session->gpus[gpu].sent_allocations;
+  session->gpus[gpu].sent_allocations = counters->stats.allocations;
+  counters->floor_bytes = has_allocated ? counters->stats.requested_bytes : UINT64_MAX;
+  if (has_extremes) counters->floor_bytes = (uint64_t)VS_MAX(*base + lowest, 0);
+  if (has_extremes) counters->high_bytes = (uint64_t)VS_MAX(*base + highest, 0);
+  return VS_OK;
+}
+
 void vs_counters_send(vs_session *session, bool essential) {
   for (int gpu = 0; gpu < session->gpu_count; gpu++) {
     vs_message_counters counters = {.gpu = (uint32_t)gpu};
-    if (vs_counters_read(session, gpu, &counters.stats) < 0) continue;
+    if (read_with_extremes(session, gpu, &counters) < 0) continue;
     if (!session->gpus[gpu].described) {
       if (!vs_counters_show_use(&counters.stats)) continue;
       session->gpus[gpu].card = vs_driver_describe(gpu);
       session->gpus[gpu].described = true;
+      vs_external_watch(session->source, gpu, &session->gpus[gpu].card);
     }
     counters.card = session->gpus[gpu].card;
+    counters.outside = vs_external_read(gpu);
     vs_recorder_send(VS_MESSAGE_COUNTERS, &counters, sizeof counters, essential);
   }
 }

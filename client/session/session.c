@@ -72,8 +72,14 @@ void vs_source_finish(void) {
   /* Another thread of the job may hold the allocator's lock for ever, so every wait is bounded. */
   int64_t deadline_ms = vs_now_ms() + VS_EXIT_TIMEOUT_MS;
   if (!vs_control_finish(deadline_ms)) return;
-  vs_recorder_close();
+  vs_recorder_finish();
+  vs_external_finish(deadline_ms);
   vs_cache_wait_until_idle(deadline_ms);
+}
+
+void vs_source_out_of_memory(const vs_source_event *event, uint64_t limit_bytes) {
+  if (!forked && session.source && (unsigned)event->gpu < VS_MAX_GPUS)
+    vs_oom_report(&session, event, limit_bytes);
 }
 
 static int check_gpu(int gpu) {

@@ -1,7 +1,7 @@
 /* This process's part in vramscope: its source, its uploader and its open recording.
  *
  * Commands run under the session's lock, on the caller's thread or, if they come from the
- * aggregator, on the control thread. The job's allocations never take that lock. */
+ * aggregator, on the control thread. Only an allocation that fails takes that lock. */
 #ifndef VS_CLIENT_SESSION_SESSION_H
 #define VS_CLIENT_SESSION_SESSION_H
 
@@ -27,6 +27,9 @@ typedef struct {
 
   struct {
     uint64_t lifetime_peak_bytes;
+    int64_t gauge_base_bytes; /* What was requested before the source attached. */
+    bool is_calibrated;
+    uint64_t sent_allocations;
     bool described;
     vs_card card;
   } gpus[VS_MAX_GPUS];
@@ -68,6 +71,19 @@ int vs_capture_wait_for_room(vs_session *session);
 
 /* Copies the allocator's layout, and sends it with a cut for each GPU. */
 int vs_capture_layout(vs_session *session, vs_capture capture);
+
+/* ---- oom.c. The caller does not hold the lock. ---- */
+
+void vs_oom_report(vs_session *session, const vs_source_event *event, uint64_t limit_bytes);
+
+/* ---- external.c ---- */
+
+/* Measures this GPU too, from now on. */
+void vs_external_watch(const vs_source *source, int gpu, const vs_card *card);
+vs_outside vs_external_read(int gpu);
+
+/* When it returns in time, the source will not be called again. */
+void vs_external_finish(int64_t deadline_ms);
 
 /* ---- cache.c ---- */
 

@@ -8,6 +8,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "client/uploader/encoder.h"
+#include "client/uploader/readings.h"
 #include "client/uploader/status.h"
 #include "client/uploader/tracks.h"
 #include "history/segments.h"
@@ -28,8 +29,7 @@ typedef struct {
   int64_t latest_us;
   vs_lane lane;
   vs_tracks tracks;
-  vs_message_counters counters[VS_MAX_GPUS];
-  uint64_t counted_gpus;
+  vs_readings readings;
   vs_arena module_arena;
   const char *module_paths[VS_MAX_MODULES];
 } drain;
@@ -74,9 +74,8 @@ static void submit_draft(drain *self) {
   status->time_us = now_us(self);
   for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++) {
     uint64_t events = self->tracks.gpus[gpu].total_events;
-    if (!events && !(self->counted_gpus >> gpu & 1)) continue;
-    vs_pb_counters *counters = vs_status_counters(&draft->arena, &self->counters[gpu]);
-    counters->gpu = gpu;
+    if (!events && !self->readings.gpus[gpu].is_known) continue;
+    vs_pb_counters *counters = vs_readings_take(&self->readings, gpu, &draft->arena);
     counters->lifetime_peak_is_lower_bound = self->channel->source != VS_SOURCE_ALLOCATOR;
     counters->events = events;
     counters->dropped_events = self->channel->dropped_events[gpu];
@@ -226,8 +225,11 @@ static void on_message(drain *self, vs_message_kind kind, vs_message *message) {
     vs_tracks_mark(&self->tracks, &message->mark, time_of(self, message->mark.ticks));
     break;
   case VS_MESSAGE_COUNTERS:
-    self->counters[message->counters.gpu % VS_MAX_GPUS] = message->counters;
-    self->counted_gpus |= (uint64_t)1 << message->counters.gpu % VS_MAX_GPUS;
+    vs_readings_add_counters(&self->readings, &message->counters);
+    break;
+  case VS_MESSAGE_OOM:
+    vs_readings_add_oom(&self->readings, draft, &message->oom, time_of(self, message->oom.ticks));
+    if (draft->batch->n_ooms == VS_MAX_BATCH_OOMS) send_now(self);
     break;
   case VS_MESSAGE_ANSWER:
     VS_PB_ADD(&draft->arena, draft->batch, replies,

@@ -47,6 +47,7 @@ static void pass_on(uplink *self, const vs_pb_command *from) {
                                 (vs_verb)from->verb};
   /* The job refuses a verb of 0, as it should options that it does not know. */
   if (vs_pb_options_read(from->options, &command.options) < 0) command.verb = 0;
+  command.only_if_idle = from->only_if_idle;
   command.options.keep_cache = from->keep_cache;
   command.options.keep_peak = from->keep_peak;
   command.options.duration_ms = VS_MIN(from->duration_ms, VS_MAX_DURATION_MS);

@@ -50,7 +50,7 @@ void vs_outbox_add(vs_pb_batch *batch, uint64_t flush) {
   added->sequence = batch->sequence;
   added->flush = flush;
   added->only_status = !flush && !batch->n_symbols && !batch->n_recordings && !batch->n_chunks &&
-                       !batch->n_snapshots && !batch->n_replies;
+                       !batch->n_snapshots && !batch->n_replies && !batch->n_ooms;
   lock();
   /* A newer status makes an older one worthless, so an idle job's outbox does not grow. */
   parcel *previous = TAILQ_LAST(&outbox.parcels, parcel_list);

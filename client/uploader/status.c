@@ -3,10 +3,8 @@
 #include "base/id.h"
 #include "base/text.h"
 
-vs_pb_counters *vs_status_counters(vs_arena *arena, const vs_message_counters *message) {
+void vs_status_set_counters(vs_pb_counters *counters, const vs_message_counters *message) {
   const vs_stats *stats = &message->stats;
-  vs_pb_counters *counters = VS_PB_NEW(arena, counters);
-  counters->uuid = vs_arena_text(arena, message->card.uuid);
   counters->capacity_bytes = message->card.capacity_bytes;
   counters->allocated_bytes = stats->allocated_bytes;
   counters->requested_bytes = stats->requested_bytes;
@@ -19,7 +17,12 @@ vs_pb_counters *vs_status_counters(vs_arena *arena, const vs_message_counters *m
   counters->allocations = stats->allocations;
   counters->retries = stats->retries;
   counters->ooms = stats->ooms;
-  return counters;
+  counters->fragmented_bytes = stats->fragmented_bytes;
+  counters->floor_bytes = message->floor_bytes;
+  counters->external_known = message->outside.external_known;
+  counters->external_bytes = message->outside.external_bytes;
+  counters->device_free_known = message->outside.device_free_known;
+  counters->device_free_bytes = message->outside.device_free_bytes;
 }
 
 vs_pb_snapshot *vs_status_snapshot(vs_arena *arena, const vs_message_snapshot *message,

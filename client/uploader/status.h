@@ -5,7 +5,8 @@
 #include "client/channel/messages.h"
 #include "proto/wire.h"
 
-vs_pb_counters *vs_status_counters(vs_arena *arena, const vs_message_counters *message);
+/* Sets its numbers, but not which GPU it is. */
+void vs_status_set_counters(vs_pb_counters *counters, const vs_message_counters *message);
 vs_pb_snapshot *vs_status_snapshot(vs_arena *arena, const vs_message_snapshot *message,
                                    int64_t time_us);
 vs_pb_reply *vs_status_reply(vs_arena *arena, const vs_message_answer *message);

@@ -105,7 +105,7 @@ void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_ev
 
 void vs_tracks_mark(vs_tracks *tracks, const vs_message_mark *from, int64_t time_us) {
   for (vs_open_track *track = tracks->gpus; track < tracks->gpus + VS_MAX_GPUS; track++) {
-    if (!track->recording_id || !track->counts_events) continue;
+    if (!track->recording_id) continue;
     /* A GPU that is not in use keeps only the latest few, in case it is about to be. */
     if (track->baseline_is_due && track->mark_count == VS_MAX_EARLY_MARKS) forget_marks(track);
     vs_pb_mark *mark = VS_PB_NEW(&track->mark_arena, mark);

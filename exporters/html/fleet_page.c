@@ -9,10 +9,11 @@ VS_EMBED(vs_fleet_api, "exporters/html/fleet/api.js");
 VS_EMBED(vs_fleet_widgets, "exporters/html/fleet/widgets.js");
 VS_EMBED(vs_fleet_jobs, "exporters/html/fleet/jobs.js");
 VS_EMBED(vs_fleet_job, "exporters/html/fleet/job.js");
+VS_EMBED(vs_fleet_trouble, "exporters/html/fleet/trouble.js");
 VS_EMBED(vs_fleet_main, "exporters/html/fleet/main.js");
 
 void vs_fleet_page_write(FILE *out) {
   vs_page page = vs_page_begin(out, vs_fleet_style, vs_fleet_body, true);
   vs_page_end(&page, (const char *[]){vs_fleet_api, vs_fleet_widgets, vs_fleet_jobs, vs_fleet_job,
-                                      vs_fleet_main, NULL});
+                                      vs_fleet_trouble, vs_fleet_main, NULL});
 }

@@ -5,9 +5,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "exporters/html/packer.h"
-
-/* torch.optim wraps every optimizer's step in a range whose name starts so. */
-#define OPTIMIZER_STEP "Optimizer.step#"
+#include "history/events.h"
 
 typedef struct {
   uint64_t moment;
@@ -86,8 +84,7 @@ void vs_marks_add(vs_marks *self, const vs_pb_mark *mark, uint64_t moment) {
     self->open[self->open_count++] = added;
   }
   if (mark->kind != VS_PB_MARK(END)) return;
-  if (vs_text_starts_with(mark->name, OPTIMIZER_STEP))
-    add_step(&self->optimizer_steps, added.begin, self->limit);
+  if (vs_mark_ends_optimizer_step(mark)) add_step(&self->optimizer_steps, added.begin, self->limit);
   size_t count = self->open_count;
   while (count > 0 && strcmp(self->open[count - 1].name, added.name) != 0) count--;
   if (count > 0) close_range(self, count - 1, added.begin);

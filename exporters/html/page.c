@@ -10,6 +10,7 @@ VS_EMBED(vs_common_head, "exporters/html/common/head.html");
 VS_EMBED(vs_common_style, "exporters/html/common/style.css");
 VS_EMBED(vs_common_dom, "exporters/html/common/dom.js");
 VS_EMBED(vs_common_format, "exporters/html/common/format.js");
+VS_EMBED(vs_common_diagnosis, "exporters/html/common/diagnosis.js");
 
 vs_page vs_page_begin(FILE *out, const char *style, const char *body, bool may_fetch) {
   vs_page page = {out, vs_id_of(vs_random())};
@@ -56,6 +57,7 @@ void vs_page_end(const vs_page *page, const char *const *modules) {
   fprintf(page->out, "<script type=\"module\" nonce=\"%s\">\n", page->nonce.text);
   write_module(page->out, vs_common_dom);
   write_module(page->out, vs_common_format);
+  write_module(page->out, vs_common_diagnosis);
   for (; *modules; modules++) write_module(page->out, *modules);
   fputs("</script>\n</body>\n</html>\n", page->out);
 }

@@ -14,7 +14,7 @@
 #define MODULES(X) \
   X(decode) X(stacks) X(ledger) X(page) X(overview) X(track) X(state) X(table) X(answer) \
   X(ranks) X(bands) X(overlay) X(details) X(timeline) X(flame) X(map) X(panels) X(controls) \
-  X(main)
+  X(verdicts) X(main)
 /* clang-format on */
 
 #define EMBED_MODULE(name) VS_EMBED(vs_viewer_##name, "exporters/html/viewer/" #name ".js");
@@ -45,7 +45,7 @@ static json_t *describe(vs_report *report, const vs_history *history,
                         const vs_pb_summary *summary) {
   const char *warning = vs_summary_warning(&report->arena, summary);
   if (!report->warning) report->warning = warning;
-  const vs_pb_counters *counters = vs_history_counters(history, summary->gpu);
+  const vs_pb_counters *counters = vs_pb_counters_of(history->status, summary->gpu);
   json_t *entry = vs_json_of_message(summary);
   json_object_set_new(entry, "warning", json_string(warning ? warning : ""));
   json_object_set_new(entry, "snapshot_id",
@@ -92,7 +92,24 @@ void vs_report_add(vs_report *report, const vs_history *history) {
   for (size_t i = 0; i < history->track_count; i++) add_track(report, history, &history->tracks[i]);
 }
 
-const char *vs_report_end(vs_report *report, vs_arena *arena) {
+/* The list is a message's first field. Only its first or last few are shown. */
+static json_t *some_of(const void *response, size_t first, size_t count) {
+  const ProtobufCMessage *message = response;
+  size_t total;
+  void *const *items = vs_pb_values(message, &message->descriptor->fields[0], &total);
+  json_t *shown = json_array();
+  for (size_t i = first; i < total && i < first + count; i++)
+    json_array_append_new(shown, vs_json_of_message(items[i]));
+  return json_pack("{sosI}", "shown", shown, "total", (json_int_t)total);
+}
+
+const char *vs_report_end(vs_report *report, const vs_pb_findings *findings, const vs_pb_ooms *ooms,
+                          vs_arena *arena) {
+  vs_page_add_data(&report->page, "diagnosis",
+                   json_pack("{soso}", "findings", some_of(findings, 0, VS_MAX_REPORTED_DIAGNOSES),
+                             "ooms",
+                             some_of(ooms, vs_less(ooms->n_ooms, VS_MAX_REPORTED_DIAGNOSES),
+                                     VS_MAX_REPORTED_DIAGNOSES)));
   vs_page_add_data(&report->page, "report",
                    json_pack("{sbsssiso}", "served", report->is_served, "version", VS_VERSION,
                              "most_fetched_pages", VS_MAX_FETCHED_PAGES, "stacks",

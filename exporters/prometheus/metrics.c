@@ -3,39 +3,117 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define COUNTER(member) offsetof(vs_pb_counters, member)
+typedef enum { OF_COUNTERS, OF_ROW, CUSTOM } origin;
 
-static const struct {
+#define COUNTER(member) OF_COUNTERS, offsetof(vs_pb_counters, member)
+#define ROW(member) OF_ROW, offsetof(vs_metrics_row, member)
+
+enum { PENDING_FREE, UNUSED, EXTERNAL, DEVICE_FREE, HEADROOM, TIME_TO_OOM };
+
+typedef struct {
   const char *name;
+  origin from;
   size_t offset;
   const char *help;
-} metrics[] = {
+} metric;
+
+static const metric metrics[] = {
     {"allocated_bytes", COUNTER(allocated_bytes), "Size of the blocks that the program holds."},
     {"requested_bytes", COUNTER(requested_bytes), "What the program asked for, before rounding."},
     {"active_bytes", COUNTER(active_bytes),
      "Allocated bytes, plus frees that wait for another stream."},
     {"reserved_bytes", COUNTER(reserved_bytes), "Memory that the allocator holds from the driver."},
+    {"pending_free_bytes", CUSTOM, PENDING_FREE, "Freed blocks that wait for another stream."},
+    {"unused_bytes", CUSTOM, UNUSED, "Reserved bytes that are not active."},
+    {"fragmentation_bytes", COUNTER(fragmented_bytes),
+     "Unused bytes in segments that are partly in use."},
+    {"external_bytes", CUSTOM, EXTERNAL,
+     "The process's memory outside the allocator. Absent where NVML cannot see the process."},
     {"peak_allocated_bytes", COUNTER(peak_allocated_bytes),
      "Highest allocated bytes since the last reset."},
     {"lifetime_peak_allocated_bytes", COUNTER(lifetime_peak_allocated_bytes),
      "Highest allocated bytes ever seen. A lower bound if the job resets its own peak."},
+    {"recent_peak_bytes", COUNTER(recent_peak_bytes),
+     "Highest use in the last minute, however brief."},
     {"capacity_bytes", COUNTER(capacity_bytes), "Memory of the GPU."},
+    {"device_free_bytes", CUSTOM, DEVICE_FREE, "What the whole GPU has left. Absent without NVML."},
+    {"room_bytes", CUSTOM, HEADROOM, "What the process could still take, beyond its recent peak."},
     {"allocations_total", COUNTER(allocations), "Allocations."},
     {"allocation_retries_total", COUNTER(retries), "Times that the cache was freed to make room."},
     {"ooms_total", COUNTER(ooms), "Allocations that failed for lack of memory."},
     {"events_total", COUNTER(events), "Events recorded."},
     {"dropped_events_total", COUNTER(dropped_events),
      "Events lost because the job's buffer was full."},
+    {"connected", ROW(connected), "1 while the process runs and reaches the aggregator."},
+    {"recording", ROW(recording), "1 while the process records events."},
+    {"silent_seconds", ROW(silent_seconds),
+     "Time since the process was heard from. 0 once its end is known."},
+    {"leak_bytes_per_second", ROW(leak_bytes_per_second),
+     "Growth of all the findings but sawteeth. 0 with none."},
+    {"time_to_oom_seconds", CUSTOM, TIME_TO_OOM,
+     "When that growth fills the GPU. Absent with none."},
 };
 
-static int compare_labels(const vs_pb_stats *a, const vs_pb_stats *b) {
+#define HEALTH(member) OF_ROW, offsetof(vs_health, member)
+
+/* Seconds are kept in microseconds. */
+static const metric own_metrics[] = {
+    {"aggregator_connected_processes", HEALTH(connected_processes),
+     "Processes with an open stream."},
+    {"aggregator_batches_total", HEALTH(batches), "Batches stored, or found to be stored already."},
+    {"aggregator_received_bytes_total", HEALTH(received_bytes), "Size of those batches."},
+    {"aggregator_events_total", HEALTH(events), "Events in those batches."},
+    {"aggregator_refused_messages_total", HEALTH(refused_messages),
+     "Malformed messages from uploaders."},
+    {"aggregator_commits_total", HEALTH(commits), "Groups of batches that were written."},
+    {"aggregator_commit_failures_total", HEALTH(commit_failures), "Those that failed."},
+    {"aggregator_commit_seconds_total", HEALTH(commit_us), "Time that they took."},
+    {"aggregator_store_failing", HEALTH(store_failing), "1 if the latest one failed."},
+    {"aggregator_analysis_backlog", HEALTH(analysis_backlog),
+     "Groups that wait for leak analysis."},
+    {"aggregator_analysis_failures_total", HEALTH(analysis_failures),
+     "Groups whose analysis failed."},
+    {"aggregator_waiting_queries", HEALTH(waiting_queries), "Queries that wait or run."},
+    {"aggregator_commands_total", HEALTH(commands), "Commands sent to processes."},
+    {"aggregator_rules", HEALTH(rules), "Standing rules in force."},
+    {"aggregator_resident_bytes", HEALTH(resident_bytes), "Its own memory."},
+    {"aggregator_cpu_seconds_total", HEALTH(cpu_us), "Its own CPU time."},
+};
+
+static uint64_t word_at(const void *base, size_t offset) {
+  return *(const uint64_t *)((const char *)base + offset);
+}
+
+/* False if the row has no such series. */
+static bool value_of(const metric *wanted, const vs_metrics_row *row, uint64_t *value) {
+  const vs_pb_counters *counters = row->counters;
+  if (wanted->from != CUSTOM) {
+    *value = word_at(wanted->from == OF_ROW ? (const void *)row : counters, wanted->offset);
+    return true;
+  }
+  const struct {
+    uint64_t value;
+    bool is_known;
+  } derived[] = {
+      [PENDING_FREE] = {vs_less(counters->active_bytes, counters->allocated_bytes), true},
+      [UNUSED] = {vs_less(counters->reserved_bytes, counters->active_bytes), true},
+      [EXTERNAL] = {counters->external_bytes, counters->external_known},
+      [DEVICE_FREE] = {counters->device_free_bytes, counters->device_free_known},
+      [HEADROOM] = {vs_pb_room(counters), counters->capacity_bytes},
+      [TIME_TO_OOM] = {row->seconds_to_oom, row->seconds_to_oom},
+  };
+  *value = derived[wanted->offset].value;
+  return derived[wanted->offset].is_known;
+}
+
+static int compare_labels(const vs_metrics_row *a, const vs_metrics_row *b) {
   int order = vs_pb_process_compare(a->process, b->process);
   return order ? order : VS_ORDER(a->counters->gpu, b->counters->gpu);
 }
 
 static int compare_rows(const void *a, const void *b) {
-  const vs_pb_stats *first = *(vs_pb_stats *const *)a;
-  const vs_pb_stats *second = *(vs_pb_stats *const *)b;
+  const vs_metrics_row *first = a;
+  const vs_metrics_row *second = b;
   int order = compare_labels(first, second);
   return order ? order : VS_ORDER(second->process->started_us, first->process->started_us);
 }
@@ -49,7 +127,7 @@ static const char *escape(vs_arena *arena, const char *text) {
   return escaped;
 }
 
-static const char *labels_of(vs_arena *arena, const vs_pb_stats *row) {
+static const char *labels_of(vs_arena *arena, const vs_metrics_row *row) {
   const vs_pb_process *process = row->process;
   return vs_arena_format(
       arena, "{job_name=\"%s\",rank=\"%u\",host=\"%s\",pid=\"%u\",gpu=\"%u\",UUID=\"%s\"}",
@@ -62,32 +140,35 @@ static void write_heading(FILE *out, const char *name, const char *help) {
           strstr(name, "_total") ? "counter" : "gauge");
 }
 
-static void write_sample(FILE *out, const char *name, const char *labels, uint64_t value) {
-  if (labels) fprintf(out, "vramscope_%s%s %" PRIu64 "\n", name, labels, value);
+static void write_health(const vs_health *health, FILE *out) {
+  for (const metric *at = own_metrics; at < own_metrics + VS_COUNT(own_metrics); at++) {
+    write_heading(out, at->name, at->help);
+    uint64_t value = word_at(health, at->offset);
+    if (strstr(at->name, "_seconds"))
+      fprintf(out, "vramscope_%s %" PRIu64 ".%06" PRIu64 "\n", at->name, value / 1000000,
+              value % 1000000);
+    else
+      fprintf(out, "vramscope_%s %" PRIu64 "\n", at->name, value);
+  }
+  write_heading(out, "build_info", "The aggregator's version.");
+  fputs("vramscope_build_info{version=\"" VS_VERSION "\"} 1\n", out);
 }
 
-void vs_metrics_write(vs_pb_get_stats_response *response, FILE *out) {
-  vs_pb_stats **rows = response->stats;
-  size_t count = response->n_stats;
-  if (count) qsort(rows, count, sizeof(vs_pb_stats *), compare_rows);
+void vs_metrics_write(vs_metrics_row *rows, size_t count, const vs_health *health, FILE *out) {
+  if (count) qsort(rows, count, sizeof *rows, compare_rows);
   vs_arena arena = {0};
   const char **labels = vs_arena_alloc(&arena, count, sizeof *labels);
   for (size_t i = 0; i < count; i++)
-    if (i == 0 || compare_labels(rows[i], rows[i - 1]) != 0) labels[i] = labels_of(&arena, rows[i]);
+    if (i == 0 || compare_labels(&rows[i], &rows[i - 1]) != 0)
+      labels[i] = labels_of(&arena, &rows[i]);
 
-  for (size_t m = 0; m < VS_COUNT(metrics); m++) {
-    write_heading(out, metrics[m].name, metrics[m].help);
+  for (const metric *at = metrics; at < metrics + VS_COUNT(metrics); at++) {
+    write_heading(out, at->name, at->help);
+    uint64_t value;
     for (size_t i = 0; i < count; i++)
-      write_sample(out, metrics[m].name, labels[i],
-                   *(const uint64_t *)((const char *)rows[i]->counters + metrics[m].offset));
+      if (labels[i] && value_of(at, &rows[i], &value))
+        fprintf(out, "vramscope_%s%s %" PRIu64 "\n", at->name, labels[i], value);
   }
-  write_heading(out, "connected", "1 while the process runs and reaches the aggregator.");
-  for (size_t i = 0; i < count; i++)
-    write_sample(out, "connected", labels[i], (uint64_t)rows[i]->connected);
-  write_heading(out, "recording", "1 while the process records events.");
-  for (size_t i = 0; i < count; i++)
-    write_sample(out, "recording", labels[i], (uint64_t)rows[i]->recording);
-  write_heading(out, "build_info", "The aggregator's version.");
-  write_sample(out, "build_info", "{version=\"" VS_VERSION "\"}", 1);
+  write_health(health, out);
   vs_arena_free(&arena);
 }

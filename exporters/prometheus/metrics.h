@@ -1,4 +1,4 @@
-/* Counters in Prometheus's text format. */
+/* Counters in Prometheus's text format. docs/monitoring.md lists them. */
 #ifndef VS_EXPORTERS_PROMETHEUS_METRICS_H
 #define VS_EXPORTERS_PROMETHEUS_METRICS_H
 
@@ -6,8 +6,39 @@
 
 #include "proto/wire.h"
 
+/* One process on one GPU. */
+typedef struct {
+  const vs_pb_process *process;
+  const vs_pb_counters *counters;
+  uint64_t connected;
+  uint64_t recording;
+  uint64_t silent_seconds;
+  uint64_t leak_bytes_per_second;
+  uint64_t seconds_to_oom; /* 0 if there is no such time. */
+} vs_metrics_row;
+
+/* The aggregator's own. */
+typedef struct {
+  uint64_t connected_processes;
+  uint64_t batches;
+  uint64_t received_bytes;
+  uint64_t events;
+  uint64_t refused_messages;
+  uint64_t commits;
+  uint64_t commit_failures;
+  uint64_t commit_us;
+  uint64_t store_failing;
+  uint64_t analysis_backlog;
+  uint64_t analysis_failures;
+  uint64_t waiting_queries;
+  uint64_t commands;
+  uint64_t rules;
+  uint64_t resident_bytes;
+  uint64_t cpu_us;
+} vs_health;
+
 /* Sorts the rows. Of two with the same labels, as after a pid is reused, the newer process's stays.
  */
-void vs_metrics_write(vs_pb_get_stats_response *rows, FILE *out);
+void vs_metrics_write(vs_metrics_row *rows, size_t count, const vs_health *health, FILE *out);
 
 #endif

@@ -137,12 +137,9 @@ static void place_early_blocks(search *self, vs_model *model) {
   }
 }
 
-static void ignore_change(vs_model *model, vs_model_block *block, bool born) {
-}
-
 vs_baseline vs_baseline_derive(vs_objects *objects, const vs_file_gpu *gpu, bool lend_stacks) {
   search self = {objects};
-  vs_model model = {ignore_change};
+  vs_model model = {0};
   vs_model_replace(&model, list_final_blocks(&self, gpu->layout), VS_STACK_NONE);
   bool changes_anything = false;
   for (size_t i = 0; i < gpu->trace.count; i++) {

@@ -5,18 +5,31 @@
 #include "history/codec.h"
 #include "server/store/blobs.h"
 
+static vs_pieces pieces_of(const vs_rows *rows, vs_arena *arena) {
+  vs_pieces pieces = {vs_arena_alloc(arena, rows->count, sizeof(vs_piece)), rows->count};
+  for (size_t i = 0; i < rows->count; i++) {
+    const vs_value *row = rows->rows[i];
+    pieces.items[i] = (vs_piece){row[0].number,         row[1].number, (uint64_t)row[2].number,
+                                 row[3].text,           row[4].text,   (uint64_t)row[5].number,
+                                 (size_t)row[6].number, row[7].text,   (uint32_t)row[8].number};
+  }
+  return pieces;
+}
+
 int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu,
                    vs_arena *arena, vs_pieces *pieces) {
   vs_rows rows;
   VS_TRY(VS_QUERY(store->catalog, arena, &rows, "pieces", VS_NUMBER(process), VS_TEXT(track),
                   VS_NUMBER(gpu)));
-  *pieces = (vs_pieces){vs_arena_alloc(arena, rows.count, sizeof(vs_piece)), rows.count};
-  for (size_t i = 0; i < rows.count; i++) {
-    const vs_value *row = rows.rows[i];
-    pieces->items[i] =
-        (vs_piece){row[0].number, row[1].number,           (uint64_t)row[2].number, row[3].text,
-                   row[4].text,   (uint64_t)row[5].number, (size_t)row[6].number};
-  }
+  *pieces = pieces_of(&rows, arena);
+  return VS_OK;
+}
+
+int vs_pieces_after(vs_store *store, const char *statement, int64_t process, int64_t key,
+                    vs_arena *arena, vs_pieces *pieces) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, statement, VS_NUMBER(process), VS_NUMBER(key)));
+  *pieces = pieces_of(&rows, arena);
   return VS_OK;
 }
 
@@ -85,4 +98,18 @@ int vs_pieces_recording(vs_store *store, int64_t process, const char *recording_
                   VS_NUMBER(process), VS_TEXT(recording_id)));
   *recording = rows.count ? VS_PB_UNPACK(arena, recording, rows.rows[0][0].bytes) : NULL;
   return rows.count && !*recording ? VS_ERR_CORRUPT : VS_OK;
+}
+
+int vs_pieces_read_symbols(vs_store *store, int64_t process, int64_t *key, vs_symbols *symbols) {
+  vs_arena scratch = {0};
+  vs_pieces pieces;
+  int status = vs_pieces_after(store, "symbols_after", process, *key, &scratch, &pieces);
+  for (size_t i = 0; status == VS_OK && i < pieces.count; i++) {
+    vs_bytes frame;
+    if ((status = vs_piece_read(store, &pieces.items[i], &scratch, &frame)) < 0) break;
+    vs_symbols_add(symbols, frame);
+    *key = pieces.items[i].key;
+  }
+  vs_arena_free(&scratch);
+  return status;
 }

@@ -13,6 +13,8 @@ typedef struct {
   const char *blob;
   uint64_t offset;
   size_t size_bytes;
+  const char *track;
+  uint32_t gpu;
 } vs_piece;
 
 typedef struct {
@@ -28,6 +30,14 @@ typedef struct {
 
 int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu,
                    vs_arena *arena, vs_pieces *pieces);
+
+/* Those of the process's pieces with a later key that the statement of this name chooses. */
+int vs_pieces_after(vs_store *store, const char *statement, int64_t process, int64_t key,
+                    vs_arena *arena, vs_pieces *pieces);
+
+/* Adds the symbols that were stored after `*key`, and advances that. A damaged table leaves its
+ * frames as "??", and loses nothing else. */
+int vs_pieces_read_symbols(vs_store *store, int64_t process, int64_t *key, vs_symbols *symbols);
 
 /* The chunk of that snapshot, or for NULL the last one. NULL if there is none. */
 const vs_piece *vs_pieces_last_chunk(const vs_pieces *pieces, const char *snapshot_id);

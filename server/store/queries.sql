@@ -35,22 +35,17 @@ ON CONFLICT DO NOTHING;
 -- name: put_piece
 INSERT INTO pieces (process, track, gpu, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes)
 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9);
--- name: add_to_backlog
-INSERT INTO backlogs (process, track, gpu, events, chunks) VALUES (?1, ?2, ?3, ?4, ?5)
-ON CONFLICT (process, track, gpu)
-DO UPDATE SET events = backlogs.events + excluded.events, chunks = backlogs.chunks + excluded.chunks;
-
 -- name: all_processes
-SELECT key, identity, status, stream FROM processes;
+SELECT key, identity, status, stream, sequence FROM processes;
 -- name: processes_of_job
-SELECT key, identity, status, stream FROM processes WHERE job = ?1;
+SELECT key, identity, status, stream, sequence FROM processes WHERE job = ?1;
 -- name: process_by_id
-SELECT key, identity, status, stream FROM processes WHERE process_id = ?1;
+SELECT key, identity, status, stream, sequence FROM processes WHERE process_id = ?1;
 -- name: process_of_recording
-SELECT key, identity, status, stream FROM processes
+SELECT key, identity, status, stream, sequence FROM processes
 WHERE key IN (SELECT process FROM recordings WHERE recording_id = ?1);
 -- name: process_of_snapshot
-SELECT key, identity, status, stream FROM processes
+SELECT key, identity, status, stream, sequence FROM processes
 WHERE key IN (SELECT process FROM snapshots WHERE snapshot_id = ?1);
 
 -- name: recording
@@ -69,12 +64,9 @@ SELECT snapshot_id, recording_id, time_us FROM snapshots WHERE process = ?1 ORDE
 -- name: gpus_of_track
 SELECT DISTINCT gpu FROM pieces WHERE process = ?1 AND track = ?2 ORDER BY gpu;
 -- name: pieces
-SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes FROM pieces
+SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
 WHERE process = ?1 AND track = ?2 AND gpu = ?3 ORDER BY key;
 
--- name: longest_backlog
-SELECT process, track, gpu, events, chunks FROM backlogs WHERE events >= ?1 OR chunks >= ?2
-ORDER BY events DESC LIMIT 1;
 -- name: delete_piece
 DELETE FROM pieces WHERE key = ?1;
 -- name: note_if_unused
@@ -85,3 +77,58 @@ ON CONFLICT DO NOTHING;
 SELECT blob FROM unused_blobs WHERE since_us <= ?1;
 -- name: forget_blob
 DELETE FROM unused_blobs WHERE blob = ?1;
+
+-- name: process_by_key
+SELECT key, identity, status, stream, sequence FROM processes WHERE key = ?1;
+-- name: processes_with_findings
+SELECT key, identity, status, stream, sequence FROM processes
+WHERE job IN (SELECT job FROM processes JOIN verdicts ON process = key WHERE finding_count > 0);
+-- name: symbols_after
+SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
+WHERE process = ?1 AND track = '' AND gpu = 0 AND key > ?2 ORDER BY key;
+-- name: chunks_after
+SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
+WHERE process = ?1 AND key > ?2 AND after_key = 0 AND track NOT IN ('', snapshot_id) ORDER BY key;
+-- name: last_chunks
+SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
+WHERE key IN (
+  SELECT max(key) FROM pieces WHERE process = ?1 AND key > ?2 AND after_key = 0 AND track NOT IN ('', snapshot_id)
+  GROUP BY gpu
+) ORDER BY key;
+
+-- name: unjudged
+SELECT key FROM processes WHERE judged < sequence;
+-- name: set_judged
+UPDATE processes SET judged = ?2 WHERE key = ?1;
+-- name: put_verdict
+INSERT INTO verdicts (process, finding_count, findings, drifts) VALUES (?1, ?2, ?3, ?4)
+ON CONFLICT (process) DO UPDATE SET finding_count = ?2, findings = ?3, drifts = ?4;
+-- name: drifts
+SELECT drifts FROM verdicts WHERE process = ?1;
+-- name: findings
+SELECT findings FROM verdicts WHERE process = ?1 AND finding_count > 0;
+-- name: put_oom
+INSERT INTO ooms (process, gpu, stack, snapshot_id, time_us, event, explained_us, oom)
+VALUES (?1, ?2, ?3, ?4, ?5, ?6, -1, ?7)
+ON CONFLICT (process, gpu, stack, snapshot_id) DO UPDATE SET time_us = ?5, event = ?6;
+-- name: explain_oom
+INSERT INTO ooms (process, gpu, stack, snapshot_id, time_us, event, explained_us, oom)
+VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?5, ?7)
+ON CONFLICT (process, gpu, stack, snapshot_id) DO UPDATE SET explained_us = ?5, oom = ?7;
+-- name: unexplained_ooms
+SELECT event FROM ooms WHERE process = ?1 AND explained_us <> time_us;
+-- name: ooms
+SELECT oom FROM ooms WHERE process = ?1 AND explained_us <> -1 ORDER BY explained_us, stack;
+
+-- name: put_rule
+INSERT INTO rules (rule_id, created_us, expires_us, rule) VALUES (?1, ?2, ?3, ?4);
+-- name: remove_rule
+DELETE FROM rules WHERE rule_id = ?1 OR expires_us BETWEEN 1 AND ?2;
+-- name: rules
+SELECT rule FROM rules WHERE expires_us = 0 OR expires_us > ?1 ORDER BY created_us;
+-- name: put_command
+INSERT INTO commands (command_id, command) VALUES (?1, ?2) ON CONFLICT (command_id) DO UPDATE SET command = ?2;
+-- name: forget_commands
+DELETE FROM commands WHERE key <= (SELECT max(key) FROM commands) - ?1;
+-- name: commands
+SELECT command FROM commands ORDER BY key;

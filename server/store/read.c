@@ -35,18 +35,6 @@ static int read_track(vs_store *store, const vs_pieces *pieces, uint32_t gpu, ui
   return VS_OK;
 }
 
-/* A damaged table leaves its frames as "??", and loses nothing else. */
-static int read_symbols(vs_store *store, int64_t process, vs_arena *scratch, vs_symbols *symbols) {
-  vs_pieces pieces;
-  VS_TRY(vs_pieces_list(store, process, "", 0, scratch, &pieces));
-  for (size_t i = 0; i < pieces.count; i++) {
-    vs_bytes frame;
-    VS_TRY(vs_piece_read(store, &pieces.items[i], scratch, &frame));
-    vs_symbols_add(symbols, frame);
-  }
-  return VS_OK;
-}
-
 static int read_all(vs_store *store, int64_t process, const vs_pb_selector *selector,
                     uint64_t depth, vs_arena *scratch, vs_history *history) {
   VS_TRY(choose(store, process, selector, history));
@@ -61,7 +49,9 @@ static int read_all(vs_store *store, int64_t process, const vs_pb_selector *sele
     VS_TRY(vs_pieces_list(store, process, track, gpu, scratch, &pieces));
     VS_TRY(read_track(store, &pieces, gpu, depth, history));
   }
-  return depth == VS_READ_EVENTS ? read_symbols(store, process, scratch, &history->symbols) : VS_OK;
+  return depth == VS_READ_EVENTS
+             ? vs_pieces_read_symbols(store, process, &(int64_t){0}, &history->symbols)
+             : VS_OK;
 }
 
 int vs_store_read(vs_store *store, const vs_stored_process *process, const vs_pb_selector *selector,

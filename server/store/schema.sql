@@ -7,6 +7,7 @@ CREATE TABLE processes (
   identity BLOB NOT NULL,     -- Process
   status BLOB NOT NULL,       -- Status
   sequence INTEGER NOT NULL,  -- Of the latest stored batch.
+  judged INTEGER NOT NULL DEFAULT 0, -- The sequence as of its last final verdict.
   stream INTEGER NOT NULL     -- Its open stream, or 0.
 );
 CREATE INDEX processes_by_job ON processes (job);
@@ -43,16 +44,40 @@ CREATE TABLE pieces (
   size_bytes INTEGER NOT NULL
 );
 CREATE INDEX pieces_by_track ON pieces (process, track, gpu);
+CREATE INDEX pieces_by_process ON pieces (process, key);
 CREATE INDEX pieces_by_blob ON pieces (blob);
 
--- What has come since each track's latest checkpoint.
-CREATE TABLE backlogs (
+-- What the leak analysis has found in a process.
+CREATE TABLE verdicts (
+  process INTEGER PRIMARY KEY,
+  finding_count INTEGER NOT NULL,
+  findings BLOB NOT NULL, -- Findings
+  drifts BLOB NOT NULL    -- Growth: the floors of its counters.
+);
+
+CREATE TABLE ooms (
   process INTEGER NOT NULL,
-  track TEXT NOT NULL,
   gpu INTEGER NOT NULL,
-  events INTEGER NOT NULL,
-  chunks INTEGER NOT NULL,
-  PRIMARY KEY (process, track, gpu)
+  stack INTEGER NOT NULL,
+  snapshot_id TEXT NOT NULL,
+  time_us INTEGER NOT NULL,
+  event BLOB NOT NULL,          -- OomEvent
+  explained_us INTEGER NOT NULL, -- The time of the event that `oom` explains, or -1.
+  oom BLOB NOT NULL,            -- Oom
+  PRIMARY KEY (process, gpu, stack, snapshot_id)
+);
+
+CREATE TABLE rules (
+  rule_id TEXT PRIMARY KEY,
+  created_us INTEGER NOT NULL,
+  expires_us INTEGER NOT NULL,
+  rule BLOB NOT NULL -- Rule
+);
+
+CREATE TABLE commands (
+  key INTEGER PRIMARY KEY,
+  command_id INTEGER NOT NULL UNIQUE,
+  command BLOB NOT NULL -- LoggedCommand
 );
 
 CREATE TABLE unused_blobs (

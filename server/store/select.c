@@ -29,9 +29,12 @@ static int query_candidates(vs_catalog *catalog, const vs_pb_selector *selector,
 static int compare_runs(const void *a, const void *b) {
   const vs_pb_process *first = ((const vs_stored_process *)a)->process;
   const vs_pb_process *second = ((const vs_stored_process *)b)->process;
-  int order = strcmp(first->job, second->job);
-  if (!order) order = strcmp(first->run_id, second->run_id);
+  int order = vs_pb_run_compare(first, second);
   return order ? order : VS_ORDER(first->started_us, second->started_us);
+}
+
+void vs_store_sort_by_run(vs_selection *selection) {
+  qsort(selection->items, selection->count, sizeof *selection->items, compare_runs);
 }
 
 static int compare_processes(const void *a, const void *b) {
@@ -71,20 +74,29 @@ static void keep_latest_runs(vs_selection *all, bool *kept) {
   }
 }
 
-int vs_store_select(vs_store *store, const vs_pb_selector *selector, vs_arena *arena,
-                    vs_selection *selection) {
+static int read_process(const vs_value *row, vs_arena *arena, vs_stored_process *process) {
+  *process = (vs_stored_process){row[0].number, VS_PB_UNPACK(arena, process, row[1].bytes),
+                                 VS_PB_UNPACK(arena, status, row[2].bytes),
+                                 .sequence = (uint64_t)row[4].number};
+  if (!process->process || !process->status) return VS_ERR_CORRUPT;
+  process->liveness = vs_store_liveness(process->status, row[3].number);
+  return VS_OK;
+}
+
+int vs_store_get_process(vs_store *store, int64_t key, vs_arena *arena,
+                         vs_stored_process *process) {
   vs_rows rows;
-  VS_TRY(query_candidates(store->catalog, selector, arena, &rows));
-  vs_selection all = {vs_arena_alloc(arena, rows.count, sizeof *all.items), rows.count};
-  for (size_t i = 0; i < rows.count; i++) {
-    const vs_value *row = rows.rows[i];
-    vs_stored_process *item = &all.items[i];
-    *item = (vs_stored_process){row[0].number, VS_PB_UNPACK(arena, process, row[1].bytes),
-                                VS_PB_UNPACK(arena, status, row[2].bytes)};
-    if (!item->process || !item->status) return VS_ERR_CORRUPT;
-    item->liveness = vs_store_liveness(item->status, row[3].number);
-  }
-  qsort(all.items, all.count, sizeof *all.items, compare_runs);
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "process_by_key", VS_NUMBER(key)));
+  return rows.count ? read_process(rows.rows[0], arena, process)
+                    : vs_fail(VS_ERR_NOT_FOUND, "the process is no longer stored");
+}
+
+static int choose(const vs_rows *rows, const vs_pb_selector *selector, vs_arena *arena,
+                  vs_selection *selection) {
+  vs_selection all = {vs_arena_alloc(arena, rows->count, sizeof *all.items), rows->count};
+  for (size_t i = 0; i < rows->count; i++)
+    VS_TRY(read_process(rows->rows[i], arena, &all.items[i]));
+  vs_store_sort_by_run(&all);
   bool *kept = vs_arena_alloc(arena, all.count, sizeof *kept);
   keep_latest_runs(&all, kept);
   bool every_run = selector->all_runs || *selector->run_id;
@@ -94,4 +106,17 @@ int vs_store_select(vs_store *store, const vs_pb_selector *selector, vs_arena *a
       selection->items[selection->count++] = all.items[i];
   qsort(selection->items, selection->count, sizeof *selection->items, compare_processes);
   return VS_OK;
+}
+
+int vs_store_select(vs_store *store, const vs_pb_selector *selector, vs_arena *arena,
+                    vs_selection *selection) {
+  vs_rows rows;
+  VS_TRY(query_candidates(store->catalog, selector, arena, &rows));
+  return choose(&rows, selector, arena, selection);
+}
+
+int vs_store_select_jobs_with_findings(vs_store *store, vs_arena *arena, vs_selection *selection) {
+  vs_rows rows;
+  VS_TRY(vs_catalog_run(store->catalog, "processes_with_findings", NULL, arena, &rows));
+  return choose(&rows, VS_PB_NEW(arena, selector), arena, selection);
 }

@@ -26,7 +26,8 @@ typedef struct {
   int64_t stream;    /* Not 0. The end of a stream counts only if its hello was the latest. */
   int64_t process;   /* The catalog's key. A hello sets it. */
   uint64_t sequence; /* A hello sets it to that of the latest stored batch. */
-  struct vs_chunk_facts *chunk_facts;
+  struct vs_chunk_facts *chunk_facts; /* The check sets these two. */
+  uint64_t events;
 } vs_entry;
 
 /* Refuses what is malformed. Every entry passes through this before it is written. */
@@ -42,6 +43,7 @@ typedef struct {
   vs_pb_process *process;
   vs_pb_status *status;
   vs_pb_liveness liveness;
+  uint64_t sequence;
 } vs_stored_process;
 
 typedef struct {
@@ -51,6 +53,13 @@ typedef struct {
 
 int vs_store_select(vs_store *store, const vs_pb_selector *selector, vs_arena *arena,
                     vs_selection *selection);
+
+/* The latest runs of the jobs that have any finding. */
+int vs_store_select_jobs_with_findings(vs_store *store, vs_arena *arena, vs_selection *selection);
+
+int vs_store_get_process(vs_store *store, int64_t key, vs_arena *arena, vs_stored_process *process);
+
+void vs_store_sort_by_run(vs_selection *selection);
 
 vs_pb_liveness vs_store_liveness(const vs_pb_status *status, bool connected);
 
@@ -70,8 +79,58 @@ int vs_store_list_holdings(vs_store *store, const vs_stored_process *process, vs
 
 /* ---- upkeep.c ---- */
 
-/* Checkpoints the track that most needs it, deletes what its window has left behind, and removes
- * blobs that have long been unused. Returns 1 if there may be more to do. */
+typedef struct {
+  int64_t process;
+  const char *track;
+  uint32_t gpu;
+  int64_t after_key; /* The last chunk that it covers. */
+  uint64_t events;
+  vs_bytes frame;
+} vs_new_checkpoint;
+
+/* Also deletes what the track's window has left behind. */
+int vs_store_put_checkpoint(vs_store *store, const vs_new_checkpoint *checkpoint);
+
+/* Removes blobs that have long been unused. */
 int vs_store_upkeep(vs_store *store);
+
+/* ---- verdicts.c ---- */
+
+typedef struct {
+  int64_t process;
+  const vs_pb_findings *findings;
+  const vs_pb_growth *drifts;
+  uint64_t final_sequence; /* Unless 0, nothing up to this batch needs another look. */
+} vs_verdict;
+
+int vs_store_put_verdict(vs_store *store, const vs_verdict *verdict);
+
+/* Gives NULL if there are none. */
+int vs_store_read_drifts(vs_store *store, int64_t process, vs_arena *arena, vs_pb_growth **drifts);
+int vs_store_list_unjudged(vs_store *store, vs_arena *arena, int64_t **processes, size_t *count);
+int vs_store_list_unexplained(vs_store *store, int64_t process, vs_arena *arena,
+                              vs_pb_oom_event ***events, size_t *count);
+
+/* Stores the event, or its explanation if that is not NULL. */
+int vs_store_put_oom(vs_store *store, int64_t process, const vs_pb_oom_event *event,
+                     const vs_pb_oom *oom);
+
+/* What these append points to the process's identity. */
+int vs_store_add_findings(vs_store *store, const vs_stored_process *process, vs_arena *arena,
+                          vs_pb_findings *findings);
+int vs_store_add_ooms(vs_store *store, const vs_stored_process *process, vs_arena *arena,
+                      vs_pb_ooms *ooms);
+
+/* ---- orders.c ---- */
+
+int vs_store_put_rule(vs_store *store, const vs_pb_rule *rule, vs_arena *arena);
+
+/* With it go those that have lapsed. */
+int vs_store_remove_rule(vs_store *store, const char *rule_id, int64_t now_us);
+int vs_store_list_rules(vs_store *store, int64_t now_us, vs_arena *arena, vs_pb_rules *rules);
+
+/* Takes a packed LoggedCommand, and forgets the oldest beyond VS_MAX_LOGGED_COMMANDS. */
+int vs_store_log_command(vs_store *store, uint64_t command_id, vs_bytes command);
+int vs_store_list_commands(vs_store *store, vs_arena *arena, vs_pb_command_log *log);
 
 #endif

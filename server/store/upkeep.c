@@ -1,6 +1,5 @@
 /* Checkpoints, and deleting what they make unnecessary. */
 #include "base/clock.h"
-#include "history/codec.h"
 #include "server/store/blobs.h"
 #include "server/store/pieces.h"
 
@@ -10,8 +9,6 @@ typedef struct {
   int64_t process;
   const char *track;
   uint32_t gpu;
-  int64_t backlog_events;
-  int64_t backlog_chunks;
 } chore;
 
 /* A reader may end at any snapshot or at the last chunk, and needs the window before that. The end
@@ -53,36 +50,20 @@ static int prune(chore *work) {
   return VS_OK;
 }
 
-static int store_checkpoint(chore *work, const vs_piece *last, vs_bytes frame) {
-  vs_catalog *catalog = work->store->catalog;
+int vs_store_put_checkpoint(vs_store *store, const vs_new_checkpoint *checkpoint) {
+  chore work = {store, .process = checkpoint->process, checkpoint->track, checkpoint->gpu};
   vs_blob blob = vs_blob_begin();
-  uint64_t offset = vs_blob_add(&blob, &work->arena, frame);
-  VS_TRY(vs_blobs_write(work->store->blobs, &blob));
-  VS_TRY(vs_catalog_begin(catalog, true));
-  vs_value process = VS_NUMBER(work->process);
-  int status = VS_EXECUTE(catalog, "put_piece", process, VS_TEXT(work->track), VS_NUMBER(work->gpu),
-                          VS_NUMBER(last->key), VS_NUMBER(last->end_event), VS_TEXT(""),
-                          VS_TEXT(blob.name.text), VS_NUMBER(offset), VS_NUMBER(frame.size));
+  uint64_t offset = vs_blob_add(&blob, &work.arena, checkpoint->frame);
+  int status = vs_blobs_write(store->blobs, &blob);
+  if (status == VS_OK) status = vs_catalog_begin(store->catalog, true);
   if (status == VS_OK)
-    status =
-        VS_EXECUTE(catalog, "add_to_backlog", process, VS_TEXT(work->track), VS_NUMBER(work->gpu),
-                   VS_NUMBER(-work->backlog_events), VS_NUMBER(-work->backlog_chunks));
-  if (status == VS_OK) status = prune(work);
-  return vs_catalog_end(catalog, status);
-}
-
-static int checkpoint(chore *work) {
-  vs_pieces pieces;
-  VS_TRY(vs_pieces_list(work->store, work->process, work->track, work->gpu, &work->arena, &pieces));
-  const vs_piece *last = vs_pieces_last_chunk(&pieces, NULL);
-  if (!last) return vs_fail(VS_ERR_CORRUPT, "the catalog has a backlog with no chunks");
-  vs_track track = {0};
-  VS_TRY(vs_pieces_read(work->store, &pieces, last, last->end_event, &work->arena, &track));
-  vs_replay replay;
-  vs_history_replay(&track, &replay, NULL);
-  vs_bytes frame = vs_codec_compress(&work->arena, vs_replay_checkpoint(&replay, &work->arena));
-  vs_replay_free(&replay);
-  return store_checkpoint(work, last, frame);
+    status = VS_EXECUTE(store->catalog, "put_piece", VS_NUMBER(work.process), VS_TEXT(work.track),
+                        VS_NUMBER(work.gpu), VS_NUMBER(checkpoint->after_key),
+                        VS_NUMBER(checkpoint->events), VS_TEXT(""), VS_TEXT(blob.name.text),
+                        VS_NUMBER(offset), VS_NUMBER(checkpoint->frame.size));
+  if (status == VS_OK) status = prune(&work);
+  vs_arena_free(&work.arena);
+  return vs_catalog_end(store->catalog, status);
 }
 
 static int remove_unused_blobs(chore *work) {
@@ -97,25 +78,9 @@ static int remove_unused_blobs(chore *work) {
   return vs_catalog_end(work->store->catalog, status);
 }
 
-static int do_chores(chore *work) {
-  VS_TRY(remove_unused_blobs(work));
-  vs_rows rows;
-  VS_TRY(VS_QUERY(work->store->catalog, &work->arena, &rows, "longest_backlog",
-                  VS_NUMBER(VS_CHECKPOINT_EVENTS), VS_NUMBER(VS_CHECKPOINT_CHUNKS)));
-  if (rows.count == 0) return 0;
-  const vs_value *row = rows.rows[0];
-  work->process = row[0].number;
-  work->track = row[1].text;
-  work->gpu = (uint32_t)row[2].number;
-  work->backlog_events = row[3].number;
-  work->backlog_chunks = row[4].number;
-  VS_TRY(checkpoint(work));
-  return 1;
-}
-
 int vs_store_upkeep(vs_store *store) {
   chore work = {store};
-  int status = do_chores(&work);
+  int status = remove_unused_blobs(&work);
   vs_arena_free(&work.arena);
   return status;
 }

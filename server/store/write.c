@@ -81,6 +81,11 @@ int vs_store_check(vs_entry *entry, vs_arena *arena) {
     REQUIRE(is_id(batch->snapshots[i]->snapshot_id) &&
                 (!*batch->snapshots[i]->recording_id || is_id(batch->snapshots[i]->recording_id)),
             "a snapshot's ids must be 16 hexadecimal digits");
+  REQUIRE(batch->n_ooms <= VS_MAX_BATCH_OOMS, "a batch may have at most 256 out-of-memory events");
+  for (size_t i = 0; i < batch->n_ooms; i++)
+    REQUIRE(batch->ooms[i]->counters && batch->ooms[i]->time_us >= 0 &&
+                (!*batch->ooms[i]->snapshot_id || is_id(batch->ooms[i]->snapshot_id)),
+            "an out-of-memory event needs counters, a time, and a valid snapshot_id or none");
   entry->chunk_facts = vs_arena_alloc(arena, batch->n_chunks, sizeof(chunk_facts));
   int status = VS_OK;
   for (size_t i = 0; i < batch->n_symbols + batch->n_chunks && status == VS_OK; i++) {
@@ -89,12 +94,14 @@ int vs_store_check(vs_entry *entry, vs_arena *arena) {
       status = check_chunk(batch->chunks[i], &scratch, arena, &entry->chunk_facts[i]);
     else if (!vs_codec_expand_symbols(&scratch, vs_pb_bytes(batch->symbols[i - batch->n_chunks])))
       status = VS_ERR_INVALID;
+    if (i < batch->n_chunks) entry->events += entry->chunk_facts[i].events;
     vs_arena_free(&scratch);
   }
   return status;
 }
 
 typedef struct {
+  vs_store *store;
   vs_catalog *catalog;
   vs_arena arena;
   vs_blob blob;
@@ -122,12 +129,8 @@ static int write_piece(commit *work, int64_t process, const char *track, uint32_
 
 static int write_chunk(commit *work, int64_t process, const vs_pb_track_chunk *chunk,
                        const chunk_facts *facts) {
-  if (!*chunk->recording_id)
-    return write_piece(work, process, facts->snapshot_id, chunk->gpu, facts, chunk->data);
-  VS_TRY(write_piece(work, process, chunk->recording_id, chunk->gpu, facts, chunk->data));
-  return VS_EXECUTE(work->catalog, "add_to_backlog", VS_NUMBER(process),
-                    VS_TEXT(chunk->recording_id), VS_NUMBER(chunk->gpu), VS_NUMBER(facts->events),
-                    VS_NUMBER(1));
+  const char *track = *chunk->recording_id ? chunk->recording_id : facts->snapshot_id;
+  return write_piece(work, process, track, chunk->gpu, facts, chunk->data);
 }
 
 static int write_batch(commit *work, const vs_entry *entry) {
@@ -142,6 +145,8 @@ static int write_batch(commit *work, const vs_entry *entry) {
                        batch->symbols[i]));
   for (size_t i = 0; i < batch->n_chunks; i++)
     VS_TRY(write_chunk(work, entry->process, batch->chunks[i], &entry->chunk_facts[i]));
+  for (size_t i = 0; i < batch->n_ooms; i++)
+    VS_TRY(vs_store_put_oom(work->store, entry->process, batch->ooms[i], NULL));
   for (size_t i = 0; i < batch->n_recordings; i++) {
     const vs_pb_recording *recording = batch->recordings[i];
     VS_TRY(VS_EXECUTE(work->catalog, "put_recording", process, VS_TEXT(recording->recording_id),
@@ -167,7 +172,7 @@ static int write_entry(commit *work, vs_entry *entry) {
  * file, and the batches are sent again. */
 int vs_store_write(vs_store *store, vs_entry **entries, size_t count) {
   VS_TRY(vs_catalog_begin(store->catalog, true));
-  commit work = {store->catalog, .blob = vs_blob_begin()};
+  commit work = {store, store->catalog, .blob = vs_blob_begin()};
   int status = VS_OK;
   for (size_t i = 0; i < count && status == VS_OK; i++) status = write_entry(&work, entries[i]);
   if (status == VS_OK) status = vs_blobs_write(store->blobs, &work.blob);

@@ -34,8 +34,9 @@ def sanitizer_reports(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def server(tmp_path):
-    started = Server(tmp_path)
+def server(request, tmp_path):
+    flags = request.node.get_closest_marker("serve")
+    started = Server(tmp_path, *(flags.args if flags else ()))
     yield started
     started.close()
 

@@ -71,6 +71,16 @@ def save(path, value, protocol=4):
     return path
 
 
+def uploader_of(job):
+    """`vramscope run` adopts it."""
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{entry}/stat") as stat:
+            fields = stat.read().split()
+            if fields[1] == "(vramscope-uploa)" and fields[3] == str(job.process.pid):
+                return int(entry)
+    raise AssertionError("the job has no uploader")
+
+
 class Job:
     """A puppet under `vramscope run`."""
 
@@ -117,14 +127,16 @@ class Job:
 class Server:
     """An aggregator on free ports, which it keeps across restarts. It ends the jobs that it started."""
 
-    def __init__(self, folder):
-        self.folder, self.data, self.jobs = folder, folder / "data", []
+    def __init__(self, folder, *flags):
+        self.folder, self.data, self.flags, self.jobs = folder, folder / "data", flags, []
         self.grpc = self.http = "127.0.0.1:0"
         self.start()
 
     def start(self):
         command = [VRAMSCOPE, "serve", "--data", self.data, "--grpc", self.grpc, "--http", self.http]
-        self.process = subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(
+            [*command, *self.flags], env=environment(), stdout=subprocess.PIPE, text=True
+        )
         printed = dict(self.process.stdout.readline().split() for _ in range(3))
         self.grpc, self.url = printed["grpc"], printed["http"].rstrip("/")
         self.http = self.url[len("http://") :]

@@ -1,6 +1,7 @@
 """The fleet UI, in Chromium, against a real aggregator and real jobs."""
 
 import concurrent.futures
+import re
 
 import pytest
 from harness import MIB, load
@@ -136,3 +137,29 @@ def test_a_thousand_processes_are_sorted_filtered_and_paged(server, page, api, c
     expect(rows).to_have_count(200)
     page.fill("#filter", "node124")
     expect(rows).to_have_count(8)
+
+
+@pytest.mark.serve("--leak-min-age", "2s")
+def test_findings_failures_and_rules_are_shown_as_text_and_lead_to_reports(server, page, tmp_path):
+    name = "<img src=x>job"
+    job = server.launch(name, SIMCUDA_MEMORY_MIB=2000)
+    job.do(f"leak {MIB}")
+    job.attempt(f"alloc {3000 * MIB}")
+    server.cli("start", "--job", "later-*", "--standing")
+    page.goto(server.url)
+    page.locator("#findings summary", has_text=f"{name}, rank 0 leaks").click()
+    expect(page.locator("#findings details[open]")).to_contain_text("rose steadily")
+    page.locator("#rules").get_by_text("Remove").click()
+    expect(page.locator("#rules")).to_be_hidden()
+    assert server.json("rules") == []
+    page.locator("#ooms summary", has_text="oversized").click()
+    page.get_by_text("Open its snapshot").click()
+    expect(page.locator("#ooms")).to_contain_text("That is more than the whole GPU.")
+
+    job.finish()
+    server.cli("report", "-o", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    page.locator("#findings summary", has_text="would have run out").click()
+    page.locator("#findings").get_by_text("Show it on the timeline").click()
+    expect(page.locator("#search")).to_have_value(re.compile(r"^puppet.c:\d+"))
+    assert page.locator("img").count() == 0

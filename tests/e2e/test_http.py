@@ -38,7 +38,7 @@ def test_metrics_have_the_counters_with_names_escaped_and_are_documented(server,
         "connected": 1,
     }.items():
         assert f"vramscope_{name}{{{labels}}} {value}\n" in text
-    manual = (ROOT / "docs/http.md").read_text()
+    manual = (ROOT / "docs/monitoring.md").read_text()
     assert [name for name in re.findall(r"# TYPE (\w+)", text) if f"`{name}`" not in manual] == []
     odd_job.finish()
     assert f"vramscope_connected{{{labels}}} 0\n" in server.fetch("/metrics")[1].decode()

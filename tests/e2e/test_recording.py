@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 
 import pytest
-from harness import MIB, PROGRAMS, wait_for
+from harness import MIB, PROGRAMS, uploader_of, wait_for
 
 NONE, STATE, ALL = 1, 2, 3
 CONTEXT_ALL = 4
@@ -226,16 +226,6 @@ def test_a_killed_jobs_last_events_arrive(server):
     os.kill(server.json("stats")[0]["pid"], signal.SIGKILL)
     job.finish(-signal.SIGKILL)
     assert server.json("stats")[0]["state"] == "died" and len(server.export()["device_traces"][0]) == 15002
-
-
-def uploader_of(job):
-    """`vramscope run` adopts it."""
-    for entry in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError), open(f"/proc/{entry}/stat") as stat:
-            fields = stat.read().split()
-            if fields[1] == "(vramscope-uploa)" and fields[3] == str(job.process.pid):
-                return int(entry)
-    raise AssertionError("the job has no uploader")
 
 
 def test_a_full_ring_drops_and_counts_events_and_totals_are_exact_afterwards(server):

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import BUILD, PROGRAMS, PUPPET, ROOT, environment, json_of, vramscope, wait_for
+from harness import BUILD, PROGRAMS, PUPPET, ROOT, environment, json_of, vramscope
 
 COMMANDS = [
     "serve",
@@ -19,6 +19,10 @@ COMMANDS = [
     "stop",
     "snapshot",
     "reset-peak",
+    "rules",
+    "log",
+    "leaks",
+    "ooms",
     "recordings",
     "export",
     "import",
@@ -161,7 +165,7 @@ def test_the_library_needs_only_libc_and_exports_only_its_api():
     assert set(exported) == set(re.findall(r"VS_API [^(]*?(vs_\w+)\(", headers))
 
 
-def test_the_demo_runs_jobs_of_which_one_leaks():
+def test_the_demo_finds_a_leak_and_explains_an_oom_within_its_minute():
     env = environment(
         VRAMSCOPE_BUILD=BUILD,
         VRAMSCOPE_GRPC="127.0.0.1:0",
@@ -169,19 +173,18 @@ def test_the_demo_runs_jobs_of_which_one_leaks():
         LD_LIBRARY_PATH="",
         CUDA_VISIBLE_DEVICES="",
     )
-    with subprocess.Popen([ROOT / "scripts/demo", "100"], env=env, stdout=subprocess.PIPE, text=True) as demo:
+    with subprocess.Popen([ROOT / "scripts/demo", "60"], env=env, stdout=subprocess.PIPE, text=True) as demo:
         try:
-            printed = "".join(iter(demo.stdout.readline, "Ctrl-C ends the demo.\n"))
+            printed = ""
+            for line in demo.stdout:
+                printed += line
+                if "steadily" in line:
+                    break
             assert "simulated GPU" in printed and "Open http://127.0.0.1:" in printed
+            assert re.search(r"oversized: long-context.*\n.*attend_to_everything", printed)
+            assert re.search(r"leak: finetune-leaky.*256.00 KiB a step.*log_predictions", printed)
             address = re.search(r"--server (\S+)", printed)[1]
-
-            def leaked():
-                jobs = {job["job"]: job["allocated_bytes"] for job in json_of("jobs", "--server", address)}
-                return (
-                    len(jobs) == 3 and jobs["finetune-leaky"] > jobs["pretrain"] / 2 + (4 << 20) > 200 << 20
-                )
-
-            wait_for(leaked)
+            assert [finding["job"] for finding in json_of("leaks", "--server", address)] == ["finetune-leaky"]
         finally:
             demo.terminate()
     assert demo.returncode == 0

@@ -42,6 +42,7 @@ def click(page, selector):
 
 def point(page, across, up):
     """A place on the timeline: a share of its width, and pixels above its axis."""
+    page.locator("#timeline").evaluate("canvas => canvas.scrollIntoView({block: 'nearest'})")
     box = page.locator("#timeline").bounding_box()
     return box["x"] + PLOT_LEFT + across * (box["width"] - PLOT_LEFT - PLOT_RIGHT), box["y"] + box[
         "height"

@@ -2,7 +2,8 @@
  *
  *   alloc BYTES [GPU] | free ADDRESS | churn PAIRS | threads | stats | reset
  *   start ENABLED CONTEXT MAX_ENTRIES | stop | snapshot | flush | step | begin NAME | end NAME |
- * fork */
+ * fork | leak BYTES | outside BYTES | fail TIMES | doom BYTES | spike BYTES
+ */
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,6 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <dlfcn.h>
+#include <signal.h>
 #include <vramscope.h>
 
 static inline __attribute__((always_inline)) int inlined_allocate(void **pointer, size_t size_bytes,
@@ -35,6 +38,31 @@ __attribute__((noinline)) static uint64_t churn(uint64_t pairs) {
 static void *churn_for_a_minute(void *unused) {
   for (int i = 0; i < 60000; i++, usleep(1000)) churn(50);
   return NULL;
+}
+
+static _Atomic uint64_t leak_bytes;
+static _Atomic uint64_t outside_bytes;
+
+/* Steps under a large swing, and keeps as much at each as it has been told to. */
+static void *train_for_two_minutes(void *unused) {
+  int (*allocate_outside)(void **, size_t) =
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemAlloc_v2");
+  for (int i = 0; i < 6000; i++, usleep(20000)) {
+    void *pointer;
+    vs_malloc(&pointer, (size_t)(100 + i % 7) << 20, 0, NULL);
+    vs_free(pointer);
+    if (leak_bytes) vs_malloc(&pointer, leak_bytes, 0, NULL); /* site: leak */
+    if (outside_bytes) allocate_outside(&pointer, outside_bytes);
+    vs_step();
+  }
+  return NULL;
+}
+
+static void train(_Atomic uint64_t *setting, uint64_t size_bytes) {
+  static pthread_t thread;
+  *setting = size_bytes;
+  if (!thread && pthread_create(&thread, NULL, train_for_two_minutes, NULL) == 0)
+    pthread_detach(thread);
 }
 
 static uint64_t run_child(void) {
@@ -63,6 +91,11 @@ static int obey(const char *verb, const char *text, const uint64_t *numbers, uin
   ON("churn") *result = churn(numbers[0]);
   ON("fork") *result = run_child();
   ON("stats") *result = vs_get_stats(0, &stats) == VS_OK ? stats.peak_allocated_bytes : 0;
+  ON("leak") train(&leak_bytes, numbers[0]);
+  ON("outside") train(&outside_bytes, numbers[0]);
+  ON("fail") for (uint64_t i = 0; i < numbers[0]; i++) *result += !keep(((size_t)1 << 40) + i, 0);
+  ON("doom") if (!keep(numbers[0], 0)) raise(SIGKILL);
+  ON("spike") return vs_free((void *)keep(numbers[0], 0)) + vs_reset_peak(0, NULL);
   ON("step") vs_step();
   ON("begin") vs_range_begin(text);
   ON("end") vs_range_end(text);

@@ -15,6 +15,7 @@ typedef struct {
 } allocation;
 
 size_t sim_capacity_bytes;
+size_t sim_neighbour_bytes;
 int sim_device_count;
 _Thread_local int sim_current_device;
 atomic_bool sim_is_busy;
@@ -34,6 +35,7 @@ static long setting(const char *name, long fallback) {
 
 __attribute__((constructor)) static void read_settings(void) {
   sim_capacity_bytes = (size_t)setting("SIMCUDA_MEMORY_MIB", 81920) << 20;
+  sim_neighbour_bytes = (size_t)setting("SIMCUDA_NEIGHBOUR_MIB", 0) << 20;
   sim_device_count = (int)setting("SIMCUDA_DEVICES", 1);
   if (sim_device_count > MAX_DEVICES) sim_device_count = MAX_DEVICES;
 }
@@ -44,7 +46,7 @@ static size_t whole_granules(size_t size_bytes) {
 
 bool sim_charge(int device, size_t size_bytes) {
   pthread_mutex_lock(&lock);
-  bool fits = size_bytes <= sim_capacity_bytes - used_bytes[device];
+  bool fits = size_bytes <= sim_capacity_bytes - sim_neighbour_bytes - used_bytes[device];
   if (fits) used_bytes[device] += size_bytes;
   pthread_mutex_unlock(&lock);
   return fits;
@@ -108,11 +110,15 @@ int sim_free(uintptr_t address) {
   return is_live ? SIM_OK : SIM_INVALID_VALUE;
 }
 
-size_t sim_free_bytes(void) {
+size_t sim_used_bytes(int device) {
   pthread_mutex_lock(&lock);
-  size_t free_bytes = sim_capacity_bytes - used_bytes[sim_current_device];
+  size_t used = used_bytes[device];
   pthread_mutex_unlock(&lock);
-  return free_bytes;
+  return used;
+}
+
+size_t sim_free_bytes(void) {
+  return sim_capacity_bytes - sim_neighbour_bytes - sim_used_bytes(sim_current_device);
 }
 
 bool sim_is_on_device(const void *pointer) {

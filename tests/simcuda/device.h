@@ -3,7 +3,8 @@
  * Memory is modelled: capacity, running out, virtual memory. Kernels do nothing, and device memory
  * has no contents. Addresses are handed out once and in order, so a run repeats exactly.
  *
- * SIMCUDA_MEMORY_MIB is each GPU's capacity (81920), and SIMCUDA_DEVICES is their number (1). */
+ * SIMCUDA_MEMORY_MIB is each GPU's capacity (81920), and SIMCUDA_DEVICES is their number (1).
+ * SIMCUDA_NEIGHBOUR_MIB is what another process holds on each (0). */
 #ifndef SIMCUDA_DEVICE_H
 #define SIMCUDA_DEVICE_H
 
@@ -18,6 +19,7 @@
 enum { SIM_OK = 0, SIM_INVALID_VALUE = 1, SIM_OUT_OF_MEMORY = 2 };
 
 extern size_t sim_capacity_bytes;
+extern size_t sim_neighbour_bytes;
 extern int sim_device_count;
 extern _Thread_local int sim_current_device;
 extern atomic_bool sim_is_busy;
@@ -27,6 +29,9 @@ extern atomic_bool sim_is_capturing;
 int sim_allocate(size_t size_bytes, uintptr_t *address);
 int sim_free(uintptr_t address);
 size_t sim_free_bytes(void);
+
+/* By this process. */
+size_t sim_used_bytes(int device);
 
 /* Physical memory and address space, each on its own. */
 bool sim_charge(int device, size_t size_bytes);

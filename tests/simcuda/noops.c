@@ -59,8 +59,6 @@ NOOP(cublasDdot_v2)
 NOOP(cublasGemmEx)
 NOOP(cublasGemmStridedBatchedEx)
 NOOP(cublasLtMatmul)
-NOOP(nvmlInit_v2)
-NOOP(nvmlDeviceGetHandleByPciBusId_v2)
 NOOP(nvmlDeviceGetNvLinkRemoteDeviceType)
 NOOP(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 NOOP(nvmlSystemGetCudaDriverVersion_v2)
@@ -76,10 +74,5 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void 
   enum { RESULT_BYTES = 96 };
   memset(results, 0, RESULT_BYTES);
   *found = 1;
-  return 0;
-}
-
-int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count, void *processes) {
-  *count = 0;
   return 0;
 }

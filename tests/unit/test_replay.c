@@ -17,9 +17,6 @@ static struct {
   uint64_t events;
 } job;
 
-static void ignore_change(vs_model *model, vs_model_block *block, bool born) {
-}
-
 static void observe(const vs_source_event *from) {
   vs_event event = {from->action,          VS_FIRST_STACK + (uint32_t)(from->size_bytes % STACKS),
                     (int64_t)++job.events, from->address,
@@ -30,7 +27,7 @@ static void observe(const vs_source_event *from) {
 
 static int begin_job(void **state) {
   job.heap.observe = observe;
-  job.model = (vs_model){ignore_change};
+  job.model = (vs_model){0};
   job.events = 0;
   return vs_driver_open() < 0;
 }
@@ -123,7 +120,6 @@ TEST(a_replay_from_any_checkpoint_equals_the_whole_replay) {
         &(vs_track){0, checkpoint, track.chunks + cut, track.chunk_count - cut, track.events},
         &part, NULL);
     assert_memory_equal(&part.peaks, &whole.peaks, sizeof whole.peaks);
-    assert_int_equal(part.peak_events, whole.peak_events);
     assert_false(part.model.estimated);
     uint64_t sum = 0;
     for (uint32_t stack = VS_FIRST_STACK; stack < VS_FIRST_STACK + STACKS; stack++) {

@@ -102,6 +102,10 @@ VS_API void vs_source_finish(void);
 VS_API void vs_source_record(const vs_source_event *event);
 VS_API void vs_source_cut(int gpu, uint64_t active_bytes);
 
+/* Call this after recording an out-of-memory event, on the same thread and with no lock of the
+ * allocator held. It may take a snapshot. The limit is what the memory fraction allows, or 0. */
+VS_API void vs_source_out_of_memory(const vs_source_event *event, uint64_t limit_bytes);
+
 /* Sets the text of vs_last_error(), and returns the code. */
 VS_API int vs_source_fail(int code, const char *message);
 

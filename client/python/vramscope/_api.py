@@ -29,6 +29,7 @@ class Stats(NamedTuple):
     allocations: int
     retries: int
     ooms: int
+    fragmented_bytes: int
 
 
 def _choose(option: str, value: str | None, words: tuple[str, ...]) -> int:

@@ -18,6 +18,7 @@ _KEYS = {
     "allocations": "allocation.all.allocated",
     "retries": "num_alloc_retries",
     "ooms": "num_ooms",
+    "fragmented_bytes": "inactive_split_bytes.all.current",
 }
 
 # The library calls into a source for as long as the process lives.

@@ -25,6 +25,7 @@ COUNTERS = (
     "allocations",
     "retries",
     "ooms",
+    "fragmented_bytes",
 )
 
 
@@ -33,7 +34,7 @@ class Error(RuntimeError):
 
 
 class Counters(ctypes.Structure):
-    _fields_ = (*((name, ctypes.c_uint64) for name in COUNTERS), ("unused", ctypes.c_uint64 * 21))
+    _fields_ = (*((name, ctypes.c_uint64) for name in COUNTERS), ("unused", ctypes.c_uint64 * 20))
 
 
 class Options(ctypes.Structure):

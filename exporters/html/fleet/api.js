@@ -9,7 +9,8 @@
  *   limitation: string}} Process
  * @typedef {Process & {gpu: number, connected: boolean, recording: boolean, state: string,
  *   allocated_bytes: number, reserved_bytes: number, peak_allocated_bytes: number,
- *   capacity_bytes: number, events: number, dropped_events: number, ooms: number}} Stats
+ *   capacity_bytes: number, events: number, dropped_events: number, ooms: number,
+ *   external_known: boolean, external_bytes: number}} Stats
  * @typedef {Process & {recordings: {recording_id: string, started_us: number, stopped_us: number,
  *   enabled: string, context: string, stacks: string, max_entries: number}[],
  *   snapshots: {snapshot_id: string, recording_id: string, time_us: number}[]}} Holdings

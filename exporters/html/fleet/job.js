@@ -88,6 +88,13 @@ function rankColumns(trends) {
       value: headroom,
       cell: (row) => headroomCell(headroom(row), row.capacity_bytes),
     },
+    {
+      key: "external",
+      title: "Outside",
+      class: "number",
+      value: (row) => row.external_bytes,
+      cell: (row) => (row.external_known ? formatBytes(row.external_bytes) : el("span", { class: "dim" }, "unknown")),
+    },
     numberColumn("events", "Events", (row) => row.events, "count"),
     numberColumn("dropped", "Dropped", (row) => row.dropped_events, "trouble"),
     numberColumn("ooms", "OOMs", (row) => row.ooms, "trouble"),
@@ -128,7 +135,7 @@ function storedBy(process) {
 async function sendCommand(job, command, options) {
   const outcome = byId("outcome");
   fill(outcome, el("p", { class: "dim" }, "Waiting for the ranks to answer…"));
-  const query = { ...options, ...(tickedRanks.size && { rank: [...tickedRanks].join(",") }) };
+  const query = { ...options, sender: "the fleet page", ...(tickedRanks.size && { rank: [...tickedRanks].join(",") }) };
   try {
     /** @type {import("./api.js").Result[]} */
     const results = await request(jobUrl(job, command, query), "POST");

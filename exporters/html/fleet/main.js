@@ -2,15 +2,17 @@
 import { applyTheme, byId, fill, isDarkTheme } from "../common/dom.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
+import { showTrouble } from "./trouble.js";
 
 const REFRESH_MS = 2000;
 const jobInPath = location.pathname.split("/")[2];
 const refreshPage = jobInPath ? showJob(decodeURIComponent(jobInPath), refreshNow) : showJobs();
+const refreshTrouble = showTrouble(decodeURIComponent(jobInPath ?? ""), refreshNow);
 
 async function refreshNow() {
   const trouble = byId("trouble");
   try {
-    await refreshPage();
+    await Promise.all([refreshPage(), refreshTrouble()]);
     trouble.hidden = true;
   } catch (error) {
     fill(trouble, `These figures are not up to date: ${error instanceof Error ? error.message : error}. Trying again.`);

@@ -66,6 +66,12 @@ export const report = embedded("report")[0];
 /** @type {TrackData[]} */
 export const trackData = embedded("track");
 
+/**
+ * @type {{findings: {shown: import("../common/diagnosis.js").Finding[], total: number},
+ *   ooms: {shown: import("../common/diagnosis.js").Oom[], total: number}}}
+ */
+export const diagnosisData = embedded("diagnosis")[0];
+
 export class Reader {
   /** @param {Uint8Array} bytes */
   constructor(bytes) {

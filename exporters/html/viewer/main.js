@@ -7,6 +7,7 @@ import { renderPanels } from "./panels.js";
 import { renderRanks } from "./ranks.js";
 import { addView, readUrl, state, update } from "./state.js";
 import { listenToTimeline, loadDetail, renderTimeline } from "./timeline.js";
+import { renderVerdicts } from "./verdicts.js";
 
 /** @type {(keyof import("./state.js").State)[]} */
 const COMMON_KEYS = [
@@ -32,6 +33,7 @@ addView([...COMMON_KEYS, "sort", "own", "focus"], renderPanels);
 addView([...COMMON_KEYS, "own"], renderDetails);
 addView(["track"], renderRanks);
 
+renderVerdicts();
 listenToControls();
 listenToTimeline();
 addEventListener("hashchange", readUrl);

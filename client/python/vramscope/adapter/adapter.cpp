@@ -23,6 +23,9 @@ vs_source source;
 thread_local int next_snapshot_gpu;
 thread_local bool is_our_snapshot;
 
+// An observer is told the size of the segment that was wanted, and only the event has the request.
+thread_local vs_source_event latest_failure;
+
 // No exception may reach the library's C frames.
 template <typename Body> int guarded(Body body) noexcept {
   try {
@@ -55,12 +58,20 @@ template <typename Entry> void track(const Entry &entry) {
 #if defined(__x86_64__) && defined(C10_RDTSC)
   event.ticks = entry.time_.approx_t_;
 #endif
+  if (event.action == VS_ACTION_OOM) latest_failure = event;
   if (event.action == VS_ACTION_SNAPSHOT) {
     event.gpu = next_snapshot_gpu;
     next_snapshot_gpu = (next_snapshot_gpu + 1) % source.gpu_count;
     if (is_our_snapshot) return vs_source_cut(event.gpu, event.size_bytes);
   }
   vs_source_record(&event);
+}
+
+// PyTorch calls this with its lock released, just before it throws.
+void on_out_of_memory(int64_t gpu, size_t, size_t limit_bytes, size_t) {
+  if (latest_failure.action && latest_failure.gpu == gpu)
+    vs_source_out_of_memory(&latest_failure, limit_bytes);
+  latest_failure = {};
 }
 
 auto device_stats(int gpu) {
@@ -81,6 +92,7 @@ int get_stats(int gpu, vs_stats *stats) {
     stats->allocations = from.allocation[0].allocated;
     stats->retries = from.num_alloc_retries;
     stats->ooms = from.num_ooms;
+    stats->fragmented_bytes = from.inactive_split_bytes[0].current;
     return VS_OK;
   });
 }
@@ -171,6 +183,7 @@ extern "C" VS_API int vs_adapter_attach(const char *program, int gpu_count) {
         get_stats,         reset_peak, empty_cache,     get_policy, get_layout};
     vs_adapter::watch_ranges();
     allocator::attachAllocatorTraceTracker([](const TraceEntry &entry) { track(entry); });
+    allocator::attachOutOfMemoryObserver(on_out_of_memory);
     return vs_source_attach(&source);
   });
 }

@@ -1,0 +1,18 @@
+/* NVML, loaded at run time. One thread at a time may call it. */
+#ifndef VS_ALLOCATOR_NVML_H
+#define VS_ALLOCATOR_NVML_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+  bool sees_device;
+  uint64_t free_bytes;
+  bool sees_process; /* It lists the pid exactly once, and with a size. */
+  uint64_t process_bytes;
+} vs_nvml_reading;
+
+/* Zeros for whatever NVML will not tell, or if there is no NVML. */
+vs_nvml_reading vs_nvml_read(const char *uuid, uint32_t pid);
+
+#endif

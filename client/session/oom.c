@@ -1,0 +1,65 @@
+/* An allocation has failed. The thread that made it reports that before the job hears of it, so the
+ * report is in shared memory even if the process dies at once.
+ *
+ * A job may catch failures in a loop, so snapshots are rationed: the first few, the first of each
+ * new stack, and then ever fewer. */
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/numbers.h"
+#include "client/recorder/recorder.h"
+#include "client/recorder/unwind.h"
+#include "client/session/session.h"
+
+static struct {
+  pthread_mutex_t lock; /* Covers the rest. */
+  unsigned failures;
+  uint32_t stacks[VS_OOM_NEW_STACKS];
+  size_t stack_count;
+  int64_t wait_ms;
+  int64_t next_ms;
+} ration = {PTHREAD_MUTEX_INITIALIZER, .wait_ms = VS_OOM_FIRST_WAIT_MS};
+
+static bool is_new(uint32_t stack) {
+  for (size_t i = 0; i < ration.stack_count; i++)
+    if (ration.stacks[i] == stack) return false;
+  if (ration.stack_count == VS_OOM_NEW_STACKS) return false;
+  ration.stacks[ration.stack_count++] = stack;
+  return true;
+}
+
+static bool deserves_snapshot(uint32_t stack) {
+  pthread_mutex_lock(&ration.lock);
+  bool is_early = ration.failures < VS_OOM_BURST;
+  ration.failures += is_early;
+  bool deserves = is_new(stack) || is_early;
+  if (!deserves && vs_now_ms() >= ration.next_ms) {
+    deserves = true;
+    ration.wait_ms = VS_MIN(2 * ration.wait_ms, VS_OOM_LONGEST_WAIT_MS);
+  }
+  if (deserves) ration.next_ms = vs_now_ms() + ration.wait_ms;
+  pthread_mutex_unlock(&ration.lock);
+  return deserves;
+}
+
+/* A command that holds the session may be waiting for the GIL, which this thread may hold. */
+static uint64_t take_snapshot(vs_session *session) {
+  struct timespec deadline = vs_timespec_of_ms(vs_wall_us() / 1000 + VS_OOM_LOCK_TIMEOUT_MS);
+  if (pthread_mutex_timedlock(&session->lock, &deadline) != 0) return 0;
+  vs_message_answer answer = {0};
+  if (!session->finished && vs_recorder_has_room())
+    vs_command_run(session, &(vs_message_command){.verb = VS_VERB_SNAPSHOT}, &answer);
+  pthread_mutex_unlock(&session->lock);
+  return answer.snapshot_id;
+}
+
+void vs_oom_report(vs_session *session, const vs_source_event *event, uint64_t limit_bytes) {
+  vs_message_oom oom = {vs_ticks(), .size_bytes = event->size_bytes, event->address, limit_bytes,
+                        (uint32_t)event->gpu};
+  bool native_frames = !session->source->interpreter && vs_unwind_prepare() == VS_OK;
+  if (!vs_recorder_current_stack(native_frames, &oom.stack) ||
+      session->source->get_stats(event->gpu, &oom.stats) < 0)
+    return;
+  if (deserves_snapshot(oom.stack)) oom.snapshot_id = take_snapshot(session);
+  vs_recorder_send(VS_MESSAGE_OOM, &oom, sizeof oom, oom.snapshot_id != 0);
+  if (oom.snapshot_id) vs_command_send_now(session);
+}

@@ -1,0 +1,31 @@
+/* What the job has said of its GPUs: their counters, and its failed allocations. The drain's thread
+ * owns it. */
+#ifndef VS_CLIENT_UPLOADER_READINGS_H
+#define VS_CLIENT_UPLOADER_READINGS_H
+
+#include "base/map.h"
+#include "client/channel/messages.h"
+#include "client/uploader/draft.h"
+
+typedef struct {
+  bool is_known;
+  bool has_new_floor;
+  vs_message_counters latest;
+  int64_t second; /* That of the newest of `highs`. */
+  uint64_t highs[VS_RECENT_PEAK_SECONDS + 1];
+} vs_gpu_readings;
+
+/* All zeros is the beginning. */
+typedef struct {
+  vs_gpu_readings gpus[VS_MAX_GPUS];
+  vs_map repeats; /* From a GPU and a stack to its failures that had no snapshot. */
+} vs_readings;
+
+void vs_readings_add_counters(vs_readings *readings, const vs_message_counters *message);
+void vs_readings_add_oom(vs_readings *readings, vs_draft *draft, const vs_message_oom *message,
+                         int64_t time_us);
+
+/* For a status. The GPU's floor then starts anew. */
+vs_pb_counters *vs_readings_take(vs_readings *readings, uint32_t gpu, vs_arena *arena);
+
+#endif

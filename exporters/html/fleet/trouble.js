@@ -1,0 +1,117 @@
+// What is growing and what ran out of memory, in the fleet or in one job, and the standing rules.
+import { findingElement, oomElement } from "../common/diagnosis.js";
+import { byId, el, refill } from "../common/dom.js";
+import { formatDate } from "../common/format.js";
+import { jobUrl, request } from "./api.js";
+import { filterBox, LiveTable } from "./widgets.js";
+
+/**
+ * @typedef {import("../common/diagnosis.js").Finding} Finding
+ * @typedef {import("../common/diagnosis.js").Oom} Oom
+ * @typedef {{rule_id: string, selection: string, sender: string, enabled: string, expires_us: number,
+ *   created_us: number}} Rule
+ */
+
+const DIAGNOSES_AT_FIRST = 5;
+const DIAGNOSES_AT_A_TIME = 50;
+
+/** @type {import("../common/diagnosis.js").LinksOf} */
+function diagnosisLinks(diagnosis) {
+  const { job, process_id: process } = diagnosis;
+  const snapshot = "snapshot_id" in diagnosis && diagnosis.snapshot_id;
+  return [
+    el(
+      "a",
+      { href: jobUrl(job, "viewer", snapshot ? { snapshot } : { process }) },
+      snapshot ? "Open its snapshot" : "Open the viewer",
+    ),
+    el("a", { href: jobUrl(job) }, "The job"),
+  ];
+}
+
+/**
+ * Returns the function that shows a new list.
+ * @template {Finding | Oom} Item
+ * @param {string} id @param {string} title @param {(item: Item) => HTMLElement} elementOf
+ */
+function diagnosisList(id, title, elementOf) {
+  let limit = DIAGNOSES_AT_FIRST;
+  /** @type {Item[]} */
+  let items = [];
+  const holder = byId(id);
+  const draw = () => {
+    const wanted = filterBox.value.trim().toLowerCase();
+    const kept = items.filter((item) => `${item.job} rank ${item.rank}`.toLowerCase().includes(wanted));
+    const click = () => {
+      limit += DIAGNOSES_AT_A_TIME;
+      draw();
+    };
+    const more =
+      kept.length > limit && el("button", { class: "more", click }, `Show more (${kept.length - limit} hidden)`);
+    refill(holder, el("h2", {}, title), ...kept.slice(0, limit).map(elementOf), more);
+    holder.hidden = !kept.length;
+  };
+  filterBox.addEventListener("input", draw);
+  // Replacing what is being pressed, selected or scrolled would interrupt the reader.
+  return (/** @type {Item[]} */ latest) => {
+    const isSame = JSON.stringify(latest) === JSON.stringify(items);
+    const selection = getSelection();
+    if (
+      isSame ||
+      holder.matches(":active") ||
+      holder.querySelector("pre:hover") ||
+      (!selection?.isCollapsed && holder.contains(selection?.anchorNode ?? null))
+    )
+      return;
+    items = latest;
+    draw();
+  };
+}
+
+/** @param {() => unknown} refresh @returns {import("../common/dom.js").Column<Rule>[]} */
+function ruleColumns(refresh) {
+  const remove = (/** @type {Rule} */ rule) => () =>
+    request(`/api/v1/remove-rule?rule=${rule.rule_id}`, "POST").finally(refresh);
+  return [
+    { key: "made", title: "Made", value: (rule) => rule.created_us, cell: (rule) => formatDate(rule.created_us) },
+    { key: "sender", title: "By", cell: (rule) => rule.sender },
+    { key: "selects", title: "Selects", class: "wide code", cell: (rule) => rule.selection },
+    { key: "enabled", title: "Keeps", cell: (rule) => (rule.enabled === "all" ? "every event" : "live blocks") },
+    { key: "lapses", title: "Lapses", cell: (rule) => (rule.expires_us ? formatDate(rule.expires_us) : "never") },
+    {
+      key: "remove",
+      title: "",
+      cell: (rule) => el("button", { click: remove(rule), "data-focus": rule.rule_id }, "Remove"),
+    },
+  ];
+}
+
+/** Returns the function that refreshes it. @param {string} job Empty for the fleet. @param {() => unknown} refresh */
+export function showTrouble(job, refresh) {
+  const showFindings = diagnosisList("findings", "Growing", (/** @type {Finding} */ finding) =>
+    findingElement(finding, diagnosisLinks),
+  );
+  const showOoms = diagnosisList("ooms", "Out of memory", (/** @type {Oom} */ oom) =>
+    oomElement(oom, false, diagnosisLinks),
+  );
+  const ruleTable = new LiveTable(
+    byId("rules"),
+    "Standing rules",
+    ruleColumns(refresh),
+    "made",
+    (rule) => rule.selection,
+  );
+
+  return async () => {
+    /** @type {[Finding[], Oom[], Rule[]]} */
+    const [findings, ooms, rules] = await Promise.all(
+      /** @type {const} */ (["leaks", "ooms", "rules"]).map((name) =>
+        request(job ? jobUrl(job, name) : `/api/v1/${name}`),
+      ),
+    );
+    showFindings([...findings.filter(({ running }) => running), ...findings.filter(({ running }) => !running)]);
+    showOoms(ooms.reverse());
+    ruleTable.show(rules, "");
+    byId("rules").hidden = !rules.length;
+  };
+}

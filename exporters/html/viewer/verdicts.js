@@ -1,0 +1,54 @@
+// What the analyses found in the report's processes.
+import { findingElement, oomElement } from "../common/diagnosis.js";
+import { byId, el, fill } from "../common/dom.js";
+import { formatCount } from "../common/format.js";
+import { diagnosisData, trackData } from "./decode.js";
+import { update } from "./state.js";
+
+const VERDICTS_SHOWN = 3;
+
+/** @type {import("../common/diagnosis.js").LinksOf} */
+function goToTrack({ process_id: id, gpu, frames }) {
+  const track = trackData.findIndex((data) => data.process_id === id && data.gpu === gpu);
+  if (!trackData[track]?.timeline) return [];
+  const search = frames
+    .slice(0, 8)
+    .filter(({ line }) => line)
+    .map(({ filename, line }) => `${filename.split(/[\\/\s]/).pop()}:${line}`)
+    .join(" ");
+  const click = () => {
+    update({ track, search });
+    byId("chart").scrollIntoView();
+  };
+  return [el("button", { click }, "Show it on the timeline")];
+}
+
+/** @param {string} id @param {string} title @param {number} total @param {HTMLElement[]} items */
+function showVerdicts(id, title, total, items) {
+  const heading = el("h2", {}, items.length < total ? `${title}: ${items.length} of ${formatCount(total)}` : title);
+  const click = () => fill(byId(id), heading, ...items);
+  const rest = items.length - VERDICTS_SHOWN;
+  fill(
+    byId(id),
+    heading,
+    ...items.slice(0, VERDICTS_SHOWN),
+    rest > 0 && el("button", { class: "more", click }, `Show ${rest} more`),
+  );
+  byId(id).hidden = !total;
+}
+
+export function renderVerdicts() {
+  const { findings, ooms } = diagnosisData;
+  showVerdicts(
+    "findings",
+    "Growing",
+    findings.total,
+    findings.shown.map((finding) => findingElement(finding, goToTrack)),
+  );
+  showVerdicts(
+    "ooms",
+    "Out of memory",
+    ooms.total,
+    [...ooms.shown].reverse().map((oom, i) => oomElement(oom, i === 0, goToTrack)),
+  );
+}

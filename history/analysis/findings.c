@@ -1,0 +1,191 @@
+#include "history/analysis/findings.h"
+
+#include <stdlib.h>
+
+#include "base/limits.h"
+#include "base/map.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+/* Varying shapes make any allocator reserve a little more now and then. */
+enum { FRAGMENTATION_OCCASIONS = 9, FRAGMENTATION_PARTS = 5 };
+#define LEAST_FRAGMENTATION_BYTES (16 * VS_MIB)
+
+uint64_t vs_findings_whole(double rate) {
+  if (!(rate > 0)) return 0;
+  if (rate >= (double)(INT64_MAX / VS_MAX_STACKS)) return INT64_MAX / VS_MAX_STACKS;
+  return (uint64_t)(rate * (1 - 1e-12)) + 1;
+}
+
+static uint64_t bytes_of(uint64_t level, double unit_bytes) {
+  return vs_findings_whole((double)level * unit_bytes);
+}
+
+vs_pb_finding *vs_findings_of_streak(vs_arena *arena, Vramscope__V1__Kind kind,
+                                     const vs_streak *streak, double unit_bytes,
+                                     const char *subject) {
+  vs_pb_finding *finding = VS_PB_NEW(arena, finding);
+  finding->kind = kind;
+  finding->bytes_per_second = vs_findings_whole(streak->per_second * unit_bytes);
+  finding->bytes_per_step = vs_findings_whole(streak->per_step * unit_bytes);
+  finding->bytes = bytes_of(vs_streak_growth(streak), unit_bytes);
+  for (const vs_rung *at = streak->first; at <= streak->last; at++) {
+    vs_pb_floor_sample *sample = VS_PB_NEW(arena, floor_sample);
+    sample->time_us = (int64_t)at->at.time_us;
+    sample->bytes = bytes_of(at->level, unit_bytes);
+    VS_PB_ADD(arena, finding, floor, sample);
+  }
+
+  char duration[VS_DURATION_TEXT_SIZE];
+  uint64_t duration_us = vs_less(streak->last->at.time_us, streak->first->at.time_us);
+  uint64_t steps = streak->last->at.steps - streak->first->at.steps;
+  finding->evidence = vs_arena_format(
+      arena, "%s rose steadily from %s to %s%s%s%s, and had not levelled off.", subject,
+      vs_arena_size_text(arena, finding->floor[0]->bytes),
+      vs_arena_size_text(arena, finding->floor[finding->n_floor - 1]->bytes),
+      duration_us ? " in " : "",
+      duration_us ? vs_format_duration((double)duration_us / 1e6, duration) : "",
+      steps ? vs_arena_format(arena, " (%llu steps)", (unsigned long long)steps) : "");
+  return finding;
+}
+
+vs_pb_finding *vs_findings_of_fragmentation(vs_arena *arena, const vs_floor *unused,
+                                            const vs_floor *live_peak, vs_trial trial) {
+  trial.least_occasions = FRAGMENTATION_OCCASIONS;
+  trial.ceiling = UINT64_MAX;
+  vs_streak streak;
+  if (!vs_streak_find(unused, &trial, &streak)) return NULL;
+
+  /* With few rungs left, this may be from somewhat earlier, which errs on the quiet side. */
+  uint64_t live_before = 0;
+  for (size_t i = 0;
+       i < live_peak->is.count && live_peak->rungs[i].at.clock <= streak.first->at.clock; i++)
+    live_before = live_peak->rungs[i].level;
+  uint64_t growth = vs_streak_growth(&streak);
+  if (growth < VS_MAX(LEAST_FRAGMENTATION_BYTES, live_peak->is.peak / FRAGMENTATION_PARTS) ||
+      growth / 2 < vs_less(live_peak->is.peak, live_before))
+    return NULL;
+  return vs_findings_of_streak(arena, VS_PB(KIND, FRAGMENTATION), &streak, 1,
+                               "Reserved memory beyond the most that was ever live");
+}
+
+static char *summarize(vs_arena *arena, const vs_pb_finding *finding) {
+  const char *rate = vs_arena_format(arena, "%s so far", vs_arena_size_text(arena, finding->bytes));
+  if (finding->bytes_per_second)
+    rate = vs_arena_format(arena, "%s a minute",
+                           vs_arena_size_text(arena, 60 * finding->bytes_per_second));
+  if (finding->bytes_per_step)
+    rate = vs_arena_format(arena, "%s (%s a step)", rate,
+                           vs_arena_size_text(arena, finding->bytes_per_step));
+  const char *place = *finding->location ? vs_arena_format(arena, " at %s", finding->location) : "";
+  char duration[VS_DURATION_TEXT_SIZE];
+  const char *end =
+      !finding->seconds_to_oom
+          ? ""
+          : vs_arena_format(arena, ", and %s out in %s",
+                            finding->running ? "runs" : "would have run",
+                            vs_format_duration((double)finding->seconds_to_oom, duration));
+
+  switch (finding->kind) {
+  case VS_PB(KIND, SAWTOOTH):
+    return vs_arena_format(arena,
+                           "piles up %s%s before each collection; look for a reference cycle",
+                           vs_arena_size_text(arena, finding->bytes), place);
+  case VS_PB(KIND, FRAGMENTATION):
+    return vs_arena_format(
+        arena, "loses %s to fragmentation%s; try PYTORCH_ALLOC_CONF=expandable_segments:True", rate,
+        end);
+  case VS_PB(KIND, EXTERNAL):
+    return vs_arena_format(arena, "grows by %s outside the allocator, as NCCL or cuDNN might%s",
+                           rate, end);
+  default:
+    return vs_arena_format(arena, "%s %s%s%s%s", finding->suspected ? "seems to leak" : "leaks",
+                           rate, place, end,
+                           finding->n_frames ? "" : "; record it with stacks to learn where");
+  }
+}
+
+void vs_findings_add_gpu(vs_arena *arena, vs_pb_findings *found, uint32_t gpu,
+                         const vs_pb_counters *counters, bool running, vs_pb_findings *all) {
+  double rate = 0;
+  for (size_t i = 0; i < found->n_findings; i++)
+    if (found->findings[i]->kind != VS_PB(KIND, SAWTOOTH))
+      rate += (double)found->findings[i]->bytes_per_second;
+  bool can_tell = counters && counters->capacity_bytes && rate > 0;
+  uint64_t seconds = can_tell ? vs_findings_whole(((double)vs_pb_room(counters) + 1) / rate) : 0;
+
+  vs_findings_sort(found);
+  for (size_t i = 0; i < VS_MIN(found->n_findings, VS_MAX_FINDINGS); i++) {
+    vs_pb_finding *finding = found->findings[i];
+    finding->gpu = gpu;
+    finding->running = running;
+    finding->seconds_to_oom = finding->kind == VS_PB(KIND, SAWTOOTH) ? 0 : seconds;
+    finding->summary = summarize(arena, finding);
+    VS_PB_ADD(arena, all, findings, finding);
+  }
+}
+
+bool vs_findings_have(const vs_pb_findings *findings, Vramscope__V1__Kind kind) {
+  for (size_t i = 0; i < findings->n_findings; i++)
+    if (findings->findings[i]->kind == kind) return true;
+  return false;
+}
+
+static int compare_findings(const void *a, const void *b) {
+  const vs_pb_finding *first = *(vs_pb_finding *const *)a;
+  const vs_pb_finding *second = *(vs_pb_finding *const *)b;
+  int order = VS_ORDER(first->kind == VS_PB(KIND, SAWTOOTH), second->kind == VS_PB(KIND, SAWTOOTH));
+  /* An unknown time wraps round to the last place. */
+  if (!order) order = VS_ORDER(first->seconds_to_oom - 1, second->seconds_to_oom - 1);
+  if (!order) order = VS_ORDER(second->bytes_per_second, first->bytes_per_second);
+  if (!order) order = VS_ORDER(second->bytes, first->bytes);
+  if (!order && first->process && second->process)
+    order = vs_pb_process_compare(first->process, second->process);
+  return order ? order : strcmp(first->stack_key, second->stack_key);
+}
+
+void vs_findings_sort(vs_pb_findings *findings) {
+  if (findings->n_findings)
+    qsort(findings->findings, findings->n_findings, sizeof(vs_pb_finding *), compare_findings);
+}
+
+/* The processes that have one stack. */
+typedef struct {
+  vs_pb_peer *first[VS_MAX_PEERS + 1];
+  uint32_t count;
+} company;
+
+static uint64_t member_key(const vs_pb_finding *finding) {
+  return vs_hash_text(vs_hash_text(1, finding->stack_key), finding->process->process_id);
+}
+
+static void join_company(vs_arena *arena, vs_map *known, const vs_pb_finding *finding) {
+  if (!*finding->stack_key || vs_map_get(known, member_key(finding))) return;
+  uint64_t key = vs_hash_text(0, finding->stack_key);
+  company *joined = (company *)vs_map_get(known, key);
+  if (!joined) joined = vs_arena_alloc(arena, 1, sizeof *joined);
+  vs_need_memory(vs_map_put(known, key, (uintptr_t)joined) == VS_OK &&
+                 vs_map_put(known, member_key(finding), 1) == VS_OK);
+  if (joined->count++ > VS_MAX_PEERS) return;
+  vs_pb_peer *peer = joined->first[joined->count - 1] = VS_PB_NEW(arena, peer);
+  peer->job = finding->process->job;
+  peer->rank = finding->process->rank;
+  peer->process_id = finding->process->process_id;
+}
+
+void vs_findings_add_peers(vs_arena *arena, vs_pb_findings *findings, const vs_pb_findings *fleet) {
+  vs_map known = {0};
+  for (size_t i = 0; i < fleet->n_findings; i++) join_company(arena, &known, fleet->findings[i]);
+  for (size_t i = 0; i < findings->n_findings; i++)
+    join_company(arena, &known, findings->findings[i]);
+  for (size_t i = 0; i < findings->n_findings; i++) {
+    vs_pb_finding *finding = findings->findings[i];
+    const company *all = (const company *)vs_map_get(&known, vs_hash_text(0, finding->stack_key));
+    if (!all) continue;
+    finding->peer_count = all->count - 1;
+    for (size_t p = 0; p < all->count && p <= VS_MAX_PEERS && finding->n_peers < VS_MAX_PEERS; p++)
+      if (strcmp(all->first[p]->process_id, finding->process->process_id) != 0)
+        VS_PB_ADD(arena, finding, peers, all->first[p]);
+  }
+  vs_map_free(&known);
+}

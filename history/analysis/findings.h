@@ -1,0 +1,38 @@
+/* Making findings from streaks, and putting them into words and into order. */
+#ifndef VS_HISTORY_ANALYSIS_FINDINGS_H
+#define VS_HISTORY_ANALYSIS_FINDINGS_H
+
+#include "history/analysis/streak.h"
+
+/* The terms on which one process is judged. */
+typedef struct {
+  uint64_t now_us; /* By the process's clock. 0 if the observation has ended. */
+  uint64_t least_us;
+  uint64_t min_age_us;
+} vs_terms;
+
+/* Rounded up, since a rate of 0 means "unknown". */
+uint64_t vs_findings_whole(double rate);
+
+/* The floor is in units of `unit_bytes`. `subject` is what rose, as a sentence would begin. */
+vs_pb_finding *vs_findings_of_streak(vs_arena *arena, Vramscope__V1__Kind kind,
+                                     const vs_streak *streak, double unit_bytes,
+                                     const char *subject);
+
+/* NULL unless `unused` has a large streak, over which `live_peak` rose much less. */
+vs_pb_finding *vs_findings_of_fragmentation(vs_arena *arena, const vs_floor *unused,
+                                            const vs_floor *live_peak, vs_trial trial);
+
+/* Completes one GPU's findings, and moves the worst of them to `all`. The counters may be NULL. */
+void vs_findings_add_gpu(vs_arena *arena, vs_pb_findings *found, uint32_t gpu,
+                         const vs_pb_counters *counters, bool running, vs_pb_findings *all);
+
+bool vs_findings_have(const vs_pb_findings *findings, Vramscope__V1__Kind kind);
+
+/* Worst first. */
+void vs_findings_sort(vs_pb_findings *findings);
+
+/* Gives each of `findings` the other processes among `fleet` that have the same stack. */
+void vs_findings_add_peers(vs_arena *arena, vs_pb_findings *findings, const vs_pb_findings *fleet);
+
+#endif

@@ -1,0 +1,292 @@
+/* A stack's count of blocks is judged first, since varying shapes put no noise in it. Its bytes are
+ * judged where the count is still, as for one tensor that is concatenated to again and again. */
+#include "history/analysis/leaks.h"
+
+#include <stdlib.h>
+
+#include "allocator/policy.h"
+#include "base/id.h"
+#include "base/stack_ids.h"
+
+enum {
+  LEAST_OCCASIONS = 5,
+  DENSE_OCCASIONS = 10,
+  LEAST_TEETH = 2,
+  TOOTH_PARTS = 100, /* A tooth matters if it is this part of the peak, or large. */
+  MOST_LAYERS = 64,
+  LEAST_DRAINS = 4,
+};
+#define LEAST_TOOTH_BYTES (1 * VS_MIB)
+#define LARGE_TOOTH_BYTES (32 * VS_MIB)
+
+typedef struct {
+  size_t index; /* Among the rollups. */
+  vs_pb_finding *finding;
+  vs_streak streak; /* Unless it is a sawtooth. */
+} suspect;
+
+typedef struct {
+  vs_arena *arena;
+  const vs_growth *growth;
+  vs_replay *replay;
+  vs_symbol_source *symbols;
+  size_t stack_count;
+  vs_trial trial;
+  suspect *suspects;
+  size_t count;
+} hearing;
+
+/* ---- One stack ---- */
+
+static int compare_words(const void *a, const void *b) {
+  return VS_ORDER(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+/* The median of its live blocks, or if the job has freed them all, their mean as it last was. */
+static double typical_size(hearing *self, size_t index) {
+  uint64_t *sizes = NULL;
+  size_t count = 0;
+  for (vs_model_segment *at = NULL; (at = vs_model_next_segment(&self->replay->model, at));)
+    for (const vs_model_block *block = at->first; block; block = block->next)
+      if (block->state != VS_BLOCK_FREE && block->stack == self->replay->rollups[index].stack)
+        VS_APPEND(self->arena, sizes, count, block->requested_bytes);
+  const vs_floors *floors = self->growth->stacks[index].floors;
+  if (!count)
+    return (double)floors->bytes.rungs[floors->bytes.is.count - 1].level /
+           (double)VS_MAX(floors->blocks.rungs[floors->blocks.is.count - 1].level, 1);
+  qsort(sizes, count, sizeof *sizes, compare_words);
+  uint64_t median = sizes[count / 2];
+  return (double)median;
+}
+
+static bool find_leak(hearing *self, vs_trial trial, suspect *found) {
+  static const char subject[] = "The least that the stack holds";
+  const vs_floors *floors = self->growth->stacks[found->index].floors;
+  vs_holding held = self->replay->rollups[found->index].now;
+  if (!floors->blocks.is.count || !floors->bytes.is.count) return false;
+
+  vs_streak blocks;
+  vs_streak bytes;
+  trial.ceiling = trial.now_us ? held.blocks : UINT64_MAX;
+  bool more_blocks = vs_streak_find(&floors->blocks, &trial, &blocks);
+  trial.ceiling = trial.now_us ? held.bytes : UINT64_MAX;
+  if (!more_blocks) trial.earliest_clock = vs_streak_rest_began(&floors->blocks);
+  bool more_bytes = vs_streak_find(&floors->bytes, &trial, &bytes);
+  /* A buffer that is sized for the largest batch so far grows seldom, and by little. */
+  if (!more_blocks && !(more_bytes && (bytes.occasions >= DENSE_OCCASIONS ||
+                                       vs_streak_growth(&bytes) >= bytes.last->level / 2)))
+    return false;
+
+  /* However little is asked for, a block takes a whole step. */
+  bool in_bytes =
+      more_bytes && (!more_blocks || bytes.per_second >= VS_BLOCK_STEP_BYTES * blocks.per_second);
+  double unit_bytes = in_bytes ? 1 : more_bytes ? 0 : typical_size(self, found->index);
+  found->streak = in_bytes ? bytes : blocks;
+  found->finding =
+      vs_findings_of_streak(self->arena, VS_PB(KIND, LEAK), &found->streak,
+                            in_bytes ? 1 : VS_MAX(unit_bytes, VS_BLOCK_STEP_BYTES), subject);
+  return true;
+}
+
+static bool find_sawtooth(hearing *self, const vs_trial *trial, suspect *found) {
+  const vs_stack_growth *stack = &self->growth->stacks[found->index];
+  const vs_teeth *teeth = &stack->floors->teeth;
+  uint64_t least_bytes =
+      VS_MAX(LEAST_TOOTH_BYTES,
+             VS_MIN(LARGE_TOOTH_BYTES, self->replay->peaks.requested_bytes / TOOTH_PARTS));
+  /* Without stacks, every step is a tooth. And a few sharp drops are chance. */
+  const vs_rollup *rollup = &self->replay->rollups[found->index];
+  if (rollup->stack < VS_FIRST_STACK || teeth->blocks < rollup->allocations / 3) return false;
+  if (teeth->count < LEAST_TEETH || teeth->highest_bytes < least_bytes ||
+      vs_less(trial->end.clock, teeth->clock) > 2 * teeth->longest ||
+      vs_less(stack->is.latest.time_us, trial->begin.time_us) < trial->least_us)
+    return false;
+
+  vs_pb_finding *finding = found->finding = VS_PB_NEW(self->arena, finding);
+  finding->kind = VS_PB(KIND, SAWTOOTH);
+  finding->bytes = teeth->highest_bytes;
+  if (teeth->climb_us)
+    finding->bytes_per_second =
+        vs_findings_whole(1e6 * (double)teeth->bytes / (double)teeth->climb_us);
+  if (teeth->climb_steps)
+    finding->bytes_per_step = vs_findings_whole((double)teeth->bytes / (double)teeth->climb_steps);
+  finding->evidence = vs_arena_format(self->arena,
+                                      "%llu times, the stack piled up blocks over many iterations "
+                                      "and then lost them all at once: %s on average.",
+                                      (unsigned long long)teeth->count,
+                                      vs_arena_size_text(self->arena, teeth->bytes / teeth->count));
+  return true;
+}
+
+/* ---- The run as a whole ---- */
+
+static int compare_latest(const void *a, const void *b) {
+  return VS_ORDER((*(const vs_stack_growth *const *)a)->is.latest.clock,
+                  (*(const vs_stack_growth *const *)b)->is.latest.clock);
+}
+
+/* An ended job may have left its main loop before its end, to evaluate or save. That is when half
+ * of its work, counted in blocks that were freed and allocated again, had been done for the last
+ * time. Returns NULL unless that is most of the run, and nothing of the loop went on. */
+static const vs_instant *main_loop_end(hearing *self) {
+  const vs_stack_growth **stacks =
+      vs_arena_alloc(self->arena, self->stack_count, sizeof(vs_stack_growth *));
+  uint64_t reuses = 0;
+  for (size_t i = 0; i < self->stack_count; i++)
+    reuses += (stacks[i] = &self->growth->stacks[i])->is.reuses;
+  if (!reuses) return NULL;
+  qsort(stacks, self->stack_count, sizeof(vs_stack_growth *), compare_latest);
+  size_t middle = 0;
+  for (uint64_t sum = stacks[0]->is.reuses; sum < reuses - reuses / 2;)
+    sum += stacks[++middle]->is.reuses;
+
+  const vs_instant *end = &stacks[middle]->is.latest;
+  const vs_instant *now = &self->growth->is.now;
+  if (end->clock < now->clock / 5 * 3 || now->steps > end->steps + 1) return NULL;
+  for (size_t i = middle; i < self->stack_count; i++)
+    if (stacks[i]->is.latest.clock > (end->clock + now->clock) / 2 &&
+        stacks[i]->is.first_clock < end->clock / 2 && stacks[i]->is.reuses >= MOST_LAYERS)
+      return NULL;
+  return end;
+}
+
+static bool judge_stack(hearing *self, const vs_instant *loop_end, suspect *found) {
+  if (find_leak(self, self->trial, found)) return true;
+  vs_trial earlier = self->trial;
+  if (loop_end) earlier.end = *loop_end;
+  const vs_instant *latest = &self->growth->stacks[found->index].is.latest;
+  if (latest->clock > earlier.end.clock) earlier.end = *latest;
+  return (loop_end && find_leak(self, earlier, found)) || find_sawtooth(self, &earlier, found);
+}
+
+/* One stack may be filling the slots that another is giving up, as when a recording begins while a
+ * ring buffer is full. What the job freed after its last allocation does not count. */
+static bool is_replacement(const hearing *self, const suspect *judged) {
+  const vs_instant *first = &judged->streak.first->at;
+  const vs_instant *last = &judged->streak.last->at;
+  uint64_t drained_bytes = 0;
+  for (size_t i = 0; i < self->stack_count; i++) {
+    const vs_stack_growth *other = &self->growth->stacks[i];
+    if (other->is.drains < LEAST_DRAINS || other->is.latest.clock > first->clock ||
+        other->is.drain_clock < last->clock - (last->clock - first->clock) / 4)
+      continue;
+    drained_bytes += other->is.drained_bytes - other->is.last_drain_bytes;
+  }
+  return drained_bytes > judged->finding->bytes / 2;
+}
+
+static bool is_in_model(const hearing *self, size_t index) {
+  vs_frame_cursor cursor = {self->symbols->get(self->symbols), self->replay->rollups[index].stack};
+  for (const vs_pb_frame *frame; (frame = vs_symbols_next(&cursor));)
+    if (strcmp(frame->filename, "<backward pass>") == 0 ||
+        (strstr(frame->filename, "module.py") &&
+         (strcmp(frame->name, "_call_impl") == 0 || strcmp(frame->name, "_apply") == 0)))
+      return true;
+  return false;
+}
+
+/* A history may end within one pass over a model's layers, which looks just like a loop that leaks.
+ * But then there is no step, and nothing outside the model repeats. */
+static bool is_one_pass(const hearing *self, const suspect *judged) {
+  const vs_instant *first = &judged->streak.first->at;
+  const vs_instant *last = &judged->streak.last->at;
+  uint64_t allocations = self->replay->rollups[judged->index].allocations;
+  if (last->steps != first->steps || (allocations > MOST_LAYERS && last->frees != first->frees))
+    return false;
+  bool is_backward =
+      self->replay->rollups[judged->index].stack == VS_STACK_NONE && self->stack_count > 2;
+  if (!is_backward && !is_in_model(self, judged->index)) return false;
+  for (size_t i = 0; i < self->stack_count; i++)
+    if (self->replay->rollups[i].stack >= VS_FIRST_STACK &&
+        self->replay->rollups[i].allocations >= LEAST_OCCASIONS &&
+        self->growth->stacks[i].is.latest.clock > first->clock && !is_in_model(self, i))
+      return false;
+  return true;
+}
+
+/* ---- Findings ---- */
+
+static void name(hearing *self, vs_pb_finding *finding, uint32_t stack) {
+  if (stack < VS_FIRST_STACK) return;
+  const vs_symbols *symbols = self->symbols->get(self->symbols);
+  vs_symbols_copy_frames(symbols, stack, self->arena, &finding->frames, &finding->n_frames);
+  finding->location = vs_symbols_location(symbols, stack, self->arena);
+  finding->stack_key =
+      vs_arena_text(self->arena, vs_id_of(vs_symbols_key(symbols, stack) | 1).text);
+}
+
+static int compare_suspects(const void *a, const void *b) {
+  const suspect *first = a;
+  const suspect *second = b;
+  int order = VS_ORDER(second->finding->bytes, first->finding->bytes);
+  return order ? order : VS_ORDER(first->index, second->index);
+}
+
+/* The largest of each line of the user's takes in the rest. */
+static void merge_suspects(hearing *self, vs_pb_findings *findings) {
+  if (self->count) qsort(self->suspects, self->count, sizeof *self->suspects, compare_suspects);
+  vs_map by_line = {0};
+  for (const suspect *at = self->suspects; at < self->suspects + self->count; at++) {
+    uint32_t stack = self->replay->rollups[at->index].stack;
+    uint64_t key =
+        vs_hash_word(vs_symbols_key(self->symbols->get(self->symbols), stack), at->finding->kind);
+    vs_pb_finding *line = (vs_pb_finding *)vs_map_get(&by_line, key);
+    if (line) {
+      line->bytes += at->finding->bytes;
+      line->bytes_per_second += at->finding->bytes_per_second;
+      line->bytes_per_step += at->finding->bytes_per_step;
+    } else {
+      name(self, line = at->finding, stack);
+      vs_need_memory(vs_map_put(&by_line, key, (uintptr_t)line) == VS_OK);
+      VS_PB_ADD(self->arena, findings, findings, line);
+    }
+    line->stacks++;
+  }
+  vs_map_free(&by_line);
+}
+
+/* Of the stacks that made segments, the one that made the most bytes of them. */
+static uint32_t chief_reserver(vs_model *model) {
+  vs_map sums = {0};
+  uint32_t chief = VS_STACK_NONE;
+  for (vs_model_segment *at = NULL; (at = vs_model_next_segment(model, at));) {
+    if (at->stack < VS_FIRST_STACK) continue;
+    uintptr_t sum = vs_map_get(&sums, at->stack) + at->size_bytes;
+    vs_need_memory(vs_map_put(&sums, at->stack, sum | 1) == VS_OK);
+    if (sum > vs_map_get(&sums, chief)) chief = at->stack;
+  }
+  vs_map_free(&sums);
+  return chief;
+}
+
+vs_pb_findings *vs_leaks_judge(vs_arena *arena, const vs_growth *growth, vs_replay *replay,
+                               const vs_terms *terms, vs_symbol_source *symbols) {
+  hearing self = {arena,
+                  growth,
+                  replay,
+                  symbols,
+                  VS_MIN(growth->stack_count, replay->rollup_count),
+                  {growth->is.begin, growth->is.now, .least_occasions = LEAST_OCCASIONS,
+                   terms->now_us, terms->least_us, terms->min_age_us}};
+  const vs_instant *loop_end = terms->now_us ? NULL : main_loop_end(&self);
+  for (size_t i = 0; i < self.stack_count; i++) {
+    suspect found = {i};
+    if (!growth->stacks[i].floors || !judge_stack(&self, loop_end, &found)) continue;
+    if (found.streak.first &&
+        (is_replacement(&self, &found) || (!terms->least_us && is_one_pass(&self, &found))))
+      continue;
+    VS_APPEND(arena, self.suspects, self.count, found);
+  }
+
+  vs_pb_findings *findings = VS_PB_NEW(arena, findings);
+  merge_suspects(&self, findings);
+  vs_pb_finding *fragmentation =
+      vs_findings_of_fragmentation(arena, &growth->unused, &growth->live_peak, self.trial);
+  if (fragmentation) {
+    name(&self, fragmentation, chief_reserver(&replay->model));
+    VS_PB_ADD(arena, findings, findings, fragmentation);
+  }
+  for (size_t i = 0; i < findings->n_findings; i++)
+    findings->findings[i]->estimated = replay->gap_count > 0;
+  return findings;
+}

@@ -1,0 +1,18 @@
+/* Judges the stacks of one track. */
+#ifndef VS_HISTORY_ANALYSIS_LEAKS_H
+#define VS_HISTORY_ANALYSIS_LEAKS_H
+
+#include "history/analysis/findings.h"
+#include "history/analysis/growth.h"
+#include "history/symbols.h"
+
+/* Most tracks have no findings, so their symbols are asked for only if one has. */
+typedef struct vs_symbol_source {
+  const vs_symbols *(*get)(struct vs_symbol_source *source);
+} vs_symbol_source;
+
+/* The findings still need vs_findings_add_gpu(). */
+vs_pb_findings *vs_leaks_judge(vs_arena *arena, const vs_growth *growth, vs_replay *replay,
+                               const vs_terms *terms, vs_symbol_source *symbols);
+
+#endif

@@ -1,0 +1,274 @@
+/* When memory runs out, the GPU is made of five parts: allocated, pending, unused, outside and
+ * free. The cause is `live` if the first and the request leave almost nothing for the others.
+ * Otherwise it is the largest of the three parts that the job could have had, and did not. */
+#include "history/analysis/postmortem.h"
+
+#include <stdlib.h>
+
+#include "allocator/policy.h"
+#include "base/stack_ids.h"
+
+/* Every process loses some memory to its CUDA context, and some to rounding. */
+#define CONTEXT_BYTES (768 * VS_MIB)
+enum { CONTEXT_PARTS = 8, SLACK_PARTS = 20 };
+
+#define SIZE(bytes) vs_arena_size_text(arena, bytes)
+
+/* ---- Who holds it ---- */
+
+typedef struct {
+  uint32_t stack; /* The largest block's. */
+  uint64_t largest_bytes;
+  uint64_t bytes;
+  uint64_t blocks;
+  uint64_t pinned_bytes;
+} holding;
+
+/* Stacks that differ only inside libraries are one holding. */
+typedef struct {
+  vs_arena *arena;
+  const vs_symbols *symbols;
+  vs_map numbers_by_stack;
+  vs_map numbers_by_key;
+  holding *holdings;
+  size_t count;
+} census;
+
+static holding *holding_of(census *self, uint32_t stack) {
+  uintptr_t number = vs_map_get(&self->numbers_by_stack, stack);
+  if (number) return &self->holdings[number - 1];
+  uint64_t key = vs_symbols_key(self->symbols, stack);
+  if (!(number = vs_map_get(&self->numbers_by_key, key))) {
+    VS_APPEND(self->arena, self->holdings, self->count, (holding){stack});
+    number = self->count;
+  }
+  vs_need_memory(vs_map_put(&self->numbers_by_key, key, number) == VS_OK &&
+                 vs_map_put(&self->numbers_by_stack, stack, number) == VS_OK);
+  return &self->holdings[number - 1];
+}
+
+/* A segment's free bytes are shared evenly among its live blocks, since any one of them pins it. */
+static void count_segment(census *self, const vs_model_segment *segment, vs_pb_oom *oom) {
+  uint64_t free_bytes = 0;
+  uint64_t live_blocks = 0;
+  for (const vs_model_block *block = segment->first; block; block = block->next) {
+    live_blocks += block->state != VS_BLOCK_FREE;
+    if (block->state != VS_BLOCK_FREE) continue;
+    free_bytes += block->size_bytes;
+    vs_raise_to(&oom->largest_unused_bytes, block->size_bytes);
+  }
+  for (const vs_model_block *block = segment->first; block && live_blocks; block = block->next) {
+    if (block->state == VS_BLOCK_FREE) continue;
+    holding *owner = holding_of(self, block->stack);
+    if (block->size_bytes > owner->largest_bytes) owner->stack = block->stack;
+    vs_raise_to(&owner->largest_bytes, block->size_bytes);
+    owner->bytes += block->size_bytes;
+    owner->blocks++;
+    owner->pinned_bytes += free_bytes / live_blocks;
+  }
+}
+
+static int compare_holdings(const void *a, const void *b, void *by_pinned) {
+  const holding *first = a;
+  const holding *second = b;
+  int order = by_pinned ? VS_ORDER(second->pinned_bytes, first->pinned_bytes)
+                        : VS_ORDER(second->bytes, first->bytes);
+  return order ? order : VS_ORDER(first->stack, second->stack);
+}
+
+static void list_largest(census *self, bool by_pinned, vs_pb_holder ***holders, size_t *count) {
+  if (self->count)
+    qsort_r(self->holdings, self->count, sizeof(holding), compare_holdings,
+            by_pinned ? self : NULL);
+  for (size_t i = 0;
+       i < VS_MIN(self->count, VS_LISTED_HOLDERS) && (!by_pinned || self->holdings[i].pinned_bytes);
+       i++) {
+    const holding *from = &self->holdings[i];
+    vs_pb_holder *holder = VS_PB_NEW(self->arena, holder);
+    holder->bytes = from->bytes;
+    holder->blocks = from->blocks;
+    holder->pinned_bytes = from->pinned_bytes;
+    holder->location = vs_symbols_location(self->symbols, from->stack, self->arena);
+    vs_symbols_copy_frames(self->symbols, from->stack, self->arena, &holder->frames,
+                           &holder->n_frames);
+    VS_APPEND(self->arena, *holders, *count, holder);
+  }
+}
+
+static void take_census(vs_arena *arena, vs_model *model, const vs_symbols *symbols,
+                        vs_pb_oom *oom) {
+  census self = {arena, symbols};
+  for (vs_model_segment *at = NULL; (at = vs_model_next_segment(model, at));)
+    count_segment(&self, at, oom);
+  vs_map_free(&self.numbers_by_stack);
+  vs_map_free(&self.numbers_by_key);
+  list_largest(&self, false, &oom->holders, &oom->n_holders);
+  list_largest(&self, true, &oom->pinners, &oom->n_pinners);
+}
+
+/* ---- Why ---- */
+
+/* The most that the process could have reserved if it had been alone, as far as is known. */
+static uint64_t ceiling_of(const vs_pb_oom *oom) {
+  if (oom->limit_bytes) return oom->limit_bytes;
+  if (oom->capacity_bytes) return oom->capacity_bytes;
+  /* A request that the GPU had room for was refused by a memory fraction that is not recorded. */
+  bool was_limited =
+      oom->free_bytes >= vs_policy_segment_bytes(VS_MIN(oom->size_bytes, VS_MAX_REQUEST_BYTES));
+  return oom->reserved_bytes + (was_limited ? oom->size_bytes : oom->free_bytes);
+}
+
+static Vramscope__V1__Cause cause_of(const vs_pb_oom *oom) {
+  if (oom->size_bytes >
+      (oom->capacity_bytes ? oom->capacity_bytes : oom->reserved_bytes + oom->free_bytes))
+    return VS_PB(CAUSE, OVERSIZED);
+  uint64_t ceiling = ceiling_of(oom);
+  uint64_t taken = vs_less(ceiling, oom->reserved_bytes + oom->free_bytes);
+  uint64_t context = VS_MIN(taken, VS_MIN(CONTEXT_BYTES, ceiling / CONTEXT_PARTS));
+  uint64_t outside = taken - context;
+  uint64_t largest = VS_MAX(outside, VS_MAX(oom->unused_bytes, oom->pending_free_bytes));
+  if (!largest || oom->allocated_bytes + oom->size_bytes >
+                      ceiling - context - VS_MIN(ceiling, oom->allocated_bytes) / SLACK_PARTS)
+    return VS_PB(CAUSE, LIVE);
+  if (largest == oom->pending_free_bytes) return VS_PB(CAUSE, PENDING_FREE);
+  return largest == outside ? VS_PB(CAUSE, EXTERNAL) : VS_PB(CAUSE, FRAGMENTATION);
+}
+
+static const char *reason_of(vs_arena *arena, const vs_pb_oom *oom) {
+  switch (oom->cause) {
+  case VS_PB(CAUSE, OVERSIZED):
+    return oom->capacity_bytes
+               ? "That is more than the whole GPU."
+               : "That is more than all that the process held and the GPU had free.";
+  case VS_PB(CAUSE, FRAGMENTATION):
+    return vs_arena_format(
+        arena,
+        "The allocator held %s that nothing used, but in pieces%s that it could neither use nor "
+        "give back.",
+        SIZE(oom->unused_bytes),
+        oom->largest_unused_bytes
+            ? vs_arena_format(arena, " of at most %s", SIZE(oom->largest_unused_bytes))
+            : "");
+  case VS_PB(CAUSE, PENDING_FREE):
+    return vs_arena_format(arena, "%s had been freed, but other streams were still using it.",
+                           SIZE(oom->pending_free_bytes));
+  case VS_PB(CAUSE, EXTERNAL):
+    return vs_arena_format(
+        arena, "It would have fitted, but %s of the GPU was taken outside the allocator.",
+        SIZE(oom->outside_bytes));
+  default:
+    return vs_arena_format(
+        arena, "With the %s that was live, that makes %s: too much%s.", SIZE(oom->allocated_bytes),
+        SIZE(oom->allocated_bytes + oom->size_bytes),
+        oom->limit_bytes ? vs_arena_format(arena, " for the %s that the memory fraction allows",
+                                           SIZE(oom->limit_bytes))
+                         : "");
+  }
+}
+
+static char *explanation_of(vs_arena *arena, const vs_pb_oom *oom) {
+  const char *whole = oom->capacity_bytes
+                          ? vs_arena_format(arena, "The GPU's %s was", SIZE(oom->capacity_bytes))
+                          : "The GPU's size is not recorded. There was";
+  const char *outside = oom->capacity_bytes ? vs_arena_format(arena, " + %s outside the allocator",
+                                                              SIZE(oom->outside_bytes))
+                                            : "";
+  return vs_arena_format(arena,
+                         "%s was asked for. %s %s %s allocated + %s waiting to be freed + %s "
+                         "reserved and unused%s + %s free.",
+                         SIZE(oom->size_bytes), reason_of(arena, oom), whole,
+                         SIZE(oom->allocated_bytes), SIZE(oom->pending_free_bytes),
+                         SIZE(oom->unused_bytes), outside, SIZE(oom->free_bytes));
+}
+
+/* ---- What to try ---- */
+
+#define ADVISE(...) VS_PB_ADD(arena, oom, advice, vs_arena_format(arena, __VA_ARGS__))
+
+static void advise_on_outside(vs_arena *arena, const vs_pb_counters *counters, vs_pb_oom *oom) {
+  if (!counters->external_known)
+    ADVISE("See in nvidia-smi whether other processes share the GPU. NVML could not see this one, "
+           "so whose memory it is, is unknown.");
+  else if (counters->external_bytes > oom->outside_bytes / 2)
+    ADVISE("%s of it was this process's own. Look at NCCL's buffers, cuDNN's plans and other "
+           "libraries that allocate for themselves.",
+           SIZE(counters->external_bytes));
+  else
+    ADVISE("%s of it was other processes'. Move them, or this job, to another GPU.",
+           SIZE(oom->outside_bytes - counters->external_bytes));
+}
+
+static void advise(vs_arena *arena, const vs_pb_oom_event *event, bool is_expandable,
+                   vs_pb_oom *oom) {
+  const vs_pb_holder *holder = oom->n_holders ? oom->holders[0] : NULL;
+  const vs_pb_holder *pinner = oom->n_pinners ? oom->pinners[0] : NULL;
+  switch (oom->cause) {
+  case VS_PB(CAUSE, OVERSIZED):
+    ADVISE("Check the shapes at %s for a broadcast that was not meant, or do that work in chunks.",
+           oom->location);
+    return;
+  case VS_PB(CAUSE, EXTERNAL):
+    advise_on_outside(arena, event->counters, oom);
+    return;
+  case VS_PB(CAUSE, PENDING_FREE):
+    ADVISE("Synchronize the streams that record_stream named, so that the CPU does not run so far "
+           "ahead of them. In a graph capture, such frees wait for its end.");
+    break;
+  case VS_PB(CAUSE, FRAGMENTATION):
+    if (!is_expandable) ADVISE("Set PYTORCH_ALLOC_CONF=expandable_segments:True.");
+    if (pinner && pinner->n_frames)
+      ADVISE("The blocks from %s pin %s. Allocate them before the large temporary ones, or move "
+             "them to the CPU.",
+             pinner->location, SIZE(pinner->pinned_bytes));
+    if (is_expandable) ADVISE("Use fewer streams and private pools: each has segments of its own.");
+    break;
+  default:
+    if (holder && holder->n_frames)
+      ADVISE("Hold less at %s, which has %s in %llu block%s.", holder->location,
+             SIZE(holder->bytes), (unsigned long long)holder->blocks,
+             holder->blocks == 1 ? "" : "s");
+    if (oom->limit_bytes) ADVISE("Raise the memory fraction.");
+    ADVISE("If `vramscope leaks` finds nothing, use a smaller batch, activation checkpointing, "
+           "lower precision or sharding.");
+  }
+  if (holder && !holder->n_frames)
+    ADVISE("Record the job from its start to learn which stacks hold the memory.");
+}
+
+static bool has_expandable_segments(vs_model *model) {
+  for (vs_model_segment *at = NULL; model && (at = vs_model_next_segment(model, at));)
+    if (at->expandable) return true;
+  return false;
+}
+
+vs_pb_oom *vs_postmortem_explain(vs_arena *arena, const vs_pb_oom_event *event, vs_model *model,
+                                 const vs_symbols *symbols) {
+  const vs_pb_counters *counters = event->counters;
+  vs_totals totals = model ? model->totals
+                           : (vs_totals){0, counters->allocated_bytes, counters->active_bytes,
+                                         counters->reserved_bytes};
+  vs_pb_oom *oom = VS_PB_NEW(arena, oom);
+  oom->gpu = event->gpu;
+  oom->time_us = event->time_us;
+  oom->size_bytes = VS_MIN(event->size_bytes, INT64_MAX);
+  oom->snapshot_id = vs_arena_text(arena, event->snapshot_id);
+  oom->repeats = event->repeats;
+  oom->location = vs_symbols_location(symbols, event->stack, arena);
+  vs_symbols_copy_frames(symbols, event->stack, arena, &oom->frames, &oom->n_frames);
+
+  oom->allocated_bytes = totals.allocated_bytes;
+  oom->pending_free_bytes = vs_less(totals.active_bytes, totals.allocated_bytes);
+  oom->unused_bytes = vs_less(totals.reserved_bytes, totals.active_bytes);
+  oom->reserved_bytes = totals.reserved_bytes;
+  oom->free_bytes = event->free_bytes;
+  oom->capacity_bytes = counters->capacity_bytes;
+  oom->outside_bytes = vs_less(oom->capacity_bytes, oom->reserved_bytes + oom->free_bytes);
+  oom->limit_bytes = event->limit_bytes < oom->capacity_bytes ? event->limit_bytes : 0;
+  oom->estimated = !oom->capacity_bytes;
+  if (model) take_census(arena, model, symbols, oom);
+
+  oom->cause = cause_of(oom);
+  oom->explanation = explanation_of(arena, oom);
+  advise(arena, event, has_expandable_segments(model), oom);
+  return oom;
+}

@@ -1,0 +1,79 @@
+/* What the analyses have found, and what they need in order to go on after a restart. */
+#include "server/store/store.h"
+
+int vs_store_put_verdict(vs_store *store, const vs_verdict *verdict) {
+  vs_arena arena = {0};
+  int status = VS_EXECUTE(store->catalog, "put_verdict", VS_NUMBER(verdict->process),
+                          VS_NUMBER(verdict->findings->n_findings),
+                          VS_BYTES(vs_pb_pack(&arena, verdict->findings)),
+                          VS_BYTES(vs_pb_pack(&arena, verdict->drifts)));
+  vs_arena_free(&arena);
+  if (status < 0 || !verdict->final_sequence) return status;
+  return VS_EXECUTE(store->catalog, "set_judged", VS_NUMBER(verdict->process),
+                    VS_NUMBER(verdict->final_sequence));
+}
+
+int vs_store_read_drifts(vs_store *store, int64_t process, vs_arena *arena, vs_pb_growth **drifts) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "drifts", VS_NUMBER(process)));
+  *drifts = rows.count ? VS_PB_UNPACK(arena, growth, rows.rows[0][0].bytes) : NULL;
+  return VS_OK;
+}
+
+int vs_store_list_unjudged(vs_store *store, vs_arena *arena, int64_t **processes, size_t *count) {
+  vs_rows rows;
+  VS_TRY(vs_catalog_run(store->catalog, "unjudged", NULL, arena, &rows));
+  for (size_t i = 0; i < rows.count; i++)
+    VS_APPEND(arena, *processes, *count, rows.rows[i][0].number);
+  return VS_OK;
+}
+
+int vs_store_add_findings(vs_store *store, const vs_stored_process *process, vs_arena *arena,
+                          vs_pb_findings *findings) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "findings", VS_NUMBER(process->key)));
+  if (rows.count == 0) return VS_OK;
+  const vs_pb_findings *stored = VS_PB_UNPACK(arena, findings, rows.rows[0][0].bytes);
+  if (!stored) return VS_ERR_CORRUPT;
+  for (size_t i = 0; i < stored->n_findings; i++) {
+    stored->findings[i]->process = process->process;
+    VS_PB_ADD(arena, findings, findings, stored->findings[i]);
+  }
+  return VS_OK;
+}
+
+int vs_store_list_unexplained(vs_store *store, int64_t process, vs_arena *arena,
+                              vs_pb_oom_event ***events, size_t *count) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "unexplained_ooms", VS_NUMBER(process)));
+  for (size_t i = 0; i < rows.count; i++) {
+    vs_pb_oom_event *event = VS_PB_UNPACK(arena, oom_event, rows.rows[i][0].bytes);
+    if (event && event->counters) VS_APPEND(arena, *events, *count, event);
+  }
+  return VS_OK;
+}
+
+int vs_store_put_oom(vs_store *store, int64_t process, const vs_pb_oom_event *event,
+                     const vs_pb_oom *oom) {
+  vs_arena arena = {0};
+  int status =
+      VS_EXECUTE(store->catalog, oom ? "explain_oom" : "put_oom", VS_NUMBER(process),
+                 VS_NUMBER(event->gpu), VS_NUMBER(event->stack), VS_TEXT(event->snapshot_id),
+                 VS_NUMBER(event->time_us), VS_BYTES(vs_pb_pack(&arena, event)),
+                 VS_BYTES(oom ? vs_pb_pack(&arena, oom) : vs_bytes_of_text("")));
+  vs_arena_free(&arena);
+  return status;
+}
+
+int vs_store_add_ooms(vs_store *store, const vs_stored_process *process, vs_arena *arena,
+                      vs_pb_ooms *ooms) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "ooms", VS_NUMBER(process->key)));
+  for (size_t i = 0; i < rows.count; i++) {
+    vs_pb_oom *oom = VS_PB_UNPACK(arena, oom, rows.rows[i][0].bytes);
+    if (!oom) return VS_ERR_CORRUPT;
+    oom->process = process->process;
+    VS_PB_ADD(arena, ooms, ooms, oom);
+  }
+  return VS_OK;
+}
