@@ -40,9 +40,14 @@ include(cmake/Functions.cmake)
 add_library(vs_base STATIC base/clock.c base/error.c base/id.c base/map.c base/options.c base/text.c)
 target_link_libraries(vs_base PUBLIC Threads::Threads)
 
+vs_glob(sources allocator/heap/*.c)
+add_library(vs_heap STATIC ${sources})
+target_link_libraries(vs_heap PUBLIC vs_base)
+
 vs_glob(sources allocator/*.c client/channel/*.c client/recorder/*.c client/session/*.c)
+list(FILTER sources EXCLUDE REGEX /allocator/heap/[^/]*$)
 add_library(vs_client OBJECT ${sources})
-target_link_libraries(vs_client PUBLIC vs_base ${CMAKE_DL_LIBS} PRIVATE vs_cuda_headers)
+target_link_libraries(vs_client PUBLIC vs_heap ${CMAKE_DL_LIBS} PRIVATE vs_cuda_headers)
 
 add_library(vramscope SHARED)
 target_link_libraries(vramscope PRIVATE vs_client)
@@ -64,7 +69,7 @@ vs_glob(sources history/*.c proto/*.c exporters/*.c)
 add_library(vs_core STATIC base/file.c base/memory.c ${sources} ${generated})
 target_include_directories(vs_core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_compile_options(vs_core PRIVATE $<$<CONFIG:RelWithDebInfo>:-O3>)
-target_link_libraries(vs_core PUBLIC vs_base PkgConfig::libprotobuf-c PkgConfig::libzstd PkgConfig::zlib
+target_link_libraries(vs_core PUBLIC vs_heap PkgConfig::libprotobuf-c PkgConfig::libzstd PkgConfig::zlib
                                      PkgConfig::jansson PkgConfig::libcrypto)
 vs_embeds(exporters/html/page.c exporters/html/common/*)
 vs_embeds(exporters/html/report.c exporters/html/viewer/*)
@@ -91,7 +96,9 @@ set_target_properties(vs_cli PROPERTIES OUTPUT_NAME vramscope)
 
 # ---- The demo: example jobs, and a driver to run them on where there is no GPU ----
 
-add_library(vs_simcuda SHARED tests/simcuda/device.c tests/simcuda/driver.c tests/simcuda/nvml.c)
+vs_glob(sources tests/simcuda/*.c)
+list(FILTER sources EXCLUDE REGEX "/(runtime|noops)\\.c$")
+add_library(vs_simcuda SHARED ${sources})
 target_link_libraries(vs_simcuda PRIVATE vs_cuda_headers Threads::Threads)
 set_target_properties(vs_simcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simcuda)

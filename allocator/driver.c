@@ -3,9 +3,11 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 /* Each entry point by its exact symbol. Bare names would follow the headers' version, and newer
@@ -24,7 +26,21 @@
   X(cuThreadExchangeStreamCaptureMode)                                                             \
   X(cuMemAlloc_v2)                                                                                 \
   X(cuMemFree_v2)                                                                                  \
-  X(cuMemGetInfo_v2)
+  X(cuMemGetInfo_v2)                                                                               \
+  X(cuDeviceGetAttribute)                                                                          \
+  X(cuCtxSynchronize)                                                                              \
+  X(cuMemAddressReserve)                                                                           \
+  X(cuMemAddressFree)                                                                              \
+  X(cuMemCreate)                                                                                   \
+  X(cuMemRelease)                                                                                  \
+  X(cuMemMap)                                                                                      \
+  X(cuMemUnmap)                                                                                    \
+  X(cuMemSetAccess)                                                                                \
+  X(cuStreamIsCapturing)                                                                           \
+  X(cuEventCreate)                                                                                 \
+  X(cuEventRecord)                                                                                 \
+  X(cuEventQuery)                                                                                  \
+  X(cuEventSynchronize)
 
 #define DECLARE(name) __typeof__(name) *call_##name;
 static struct {
@@ -102,47 +118,136 @@ void vs_driver_relax_capture(void) {
   if (load() == VS_OK) table.call_cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-static int choose_context(vs_driver_gpu *gpu) {
+/* ---- A GPU as a heap's device ---- */
+
+/* Each is chosen by the first call that needs it. */
+static _Atomic(CUcontext) contexts[VS_MAX_GPUS];
+
+static int choose_context(int gpu) {
   CUdevice wanted;
-  VS_TRY(CALL(cuDeviceGet, &wanted, gpu->gpu));
+  VS_TRY(CALL(cuDeviceGet, &wanted, gpu));
   CUcontext current;
   CUdevice current_device;
   VS_TRY(CALL(cuCtxGetCurrent, &current));
   if (current) VS_TRY(CALL(cuCtxGetDevice, &current_device));
   if (!current || current_device != wanted)
     VS_TRY(CALL(cuDevicePrimaryCtxRetain, &current, wanted));
-  gpu->context = current;
+  atomic_compare_exchange_strong(&contexts[gpu], &(CUcontext){NULL}, current);
   return VS_OK;
 }
 
-/* Between enter and leave, the GPU's context is current. The caller's own comes back afterwards. */
-static int enter(vs_driver_gpu *gpu) {
-  if (!gpu->context) VS_TRY(choose_context(gpu));
-  return CALL(cuCtxPushCurrent_v2, gpu->context);
+/* Between enter and leave, the GPU's context is current. The thread is also allowed the calls that
+ * are merely unsafe during a capture, be it its own or another thread's. */
+static int enter(int gpu, CUstreamCaptureMode *mode) {
+  if (!contexts[gpu]) VS_TRY(choose_context(gpu));
+  VS_TRY(CALL(cuCtxPushCurrent_v2, contexts[gpu]));
+  *mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  table.call_cuThreadExchangeStreamCaptureMode(mode);
+  return VS_OK;
 }
 
-static int leave(int status) {
-  CUcontext popped;
-  table.call_cuCtxPopCurrent_v2(&popped);
+static int leave(CUstreamCaptureMode mode, int status) {
+  table.call_cuThreadExchangeStreamCaptureMode(&mode);
+  table.call_cuCtxPopCurrent_v2(&(CUcontext){NULL});
   return status;
 }
 
-int vs_driver_allocate(vs_driver_gpu *gpu, uint64_t size_bytes, uint64_t *address) {
-  CUdeviceptr pointer = 0;
-  VS_TRY(enter(gpu));
-  int status = leave(CALL(cuMemAlloc_v2, &pointer, size_bytes));
-  *address = pointer;
+/* The body of a function that does one thing on a GPU. */
+#define ON_GPU(gpu, work)                                                                          \
+  CUstreamCaptureMode mode;                                                                        \
+  VS_TRY(enter(gpu, &mode));                                                                       \
+  return leave(mode, work)
+
+_Static_assert(sizeof(CUdeviceptr) == sizeof(uint64_t) && sizeof(size_t) == sizeof(uint64_t),
+               "addresses and sizes have 64 bits");
+
+static int measure(vs_device *device, uint64_t *free_bytes, uint64_t *capacity_bytes) {
+  ON_GPU(device->gpu, CALL(cuMemGetInfo_v2, free_bytes, capacity_bytes));
+}
+
+static int allocate(vs_device *device, uint64_t size_bytes, uint64_t *address) {
+  ON_GPU(device->gpu, CALL(cuMemAlloc_v2, (CUdeviceptr *)address, size_bytes));
+}
+
+static int release(vs_device *device, uint64_t address) {
+  ON_GPU(device->gpu, CALL(cuMemFree_v2, address));
+}
+
+static int reserve(vs_device *device, uint64_t size_bytes, uint64_t *address) {
+  ON_GPU(device->gpu, CALL(cuMemAddressReserve, (CUdeviceptr *)address, size_bytes, 0, 0, 0));
+}
+
+static int unreserve(vs_device *device, uint64_t address, uint64_t size_bytes) {
+  ON_GPU(device->gpu, CALL(cuMemAddressFree, address, size_bytes));
+}
+
+/* NCCL hands memory straight to the network card, where the GPU allows that. */
+static int create_and_map(int gpu, uint64_t address, uint64_t size_bytes, uint64_t *handle) {
+  CUdevice card;
+  VS_TRY(CALL(cuDeviceGet, &card, gpu));
+  int has_rdma = 0;
+  table.call_cuDeviceGetAttribute(
+      &has_rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, card);
+  CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu},
+                                    .allocFlags.gpuDirectRDMACapable = has_rdma != 0};
+  CUmemGenericAllocationHandle made;
+  VS_TRY(CALL(cuMemCreate, &made, size_bytes, &properties, 0));
+  *handle = made;
+  int status = CALL(cuMemMap, address, size_bytes, 0, made, 0);
+  if (status < 0) table.call_cuMemRelease(made);
   return status;
 }
 
-int vs_driver_release(vs_driver_gpu *gpu, uint64_t address) {
-  VS_TRY(enter(gpu));
-  return leave(CALL(cuMemFree_v2, address));
+static int map(vs_device *device, uint64_t address, uint64_t size_bytes, uint64_t *handle) {
+  ON_GPU(device->gpu, create_and_map(device->gpu, address, size_bytes, handle));
 }
 
-uint64_t vs_driver_free_bytes(vs_driver_gpu *gpu) {
-  size_t free_bytes;
-  size_t total;
-  if (enter(gpu) < 0 || leave(CALL(cuMemGetInfo_v2, &free_bytes, &total)) < 0) return 0;
-  return free_bytes;
+static int unmap(vs_device *device, uint64_t address, uint64_t size_bytes, uint64_t handle) {
+  ON_GPU(device->gpu,
+         CALL(cuMemUnmap, address, size_bytes) < 0 ? VS_ERR_DRIVER : CALL(cuMemRelease, handle));
+}
+
+static int grant(vs_device *device, uint64_t address, uint64_t size_bytes, int gpu) {
+  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, gpu}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  ON_GPU(device->gpu, CALL(cuMemSetAccess, address, size_bytes, &access, 1));
+}
+
+static int synchronize(vs_device *device, int gpu) {
+  ON_GPU(gpu, check(table.call_cuCtxSynchronize(), "cuCtxSynchronize"));
+}
+
+/* The default stream is unusable while any stream that synchronizes with it is captured. */
+static int record_unless_captured(CUstream stream, CUevent *event) {
+  CUstreamCaptureStatus capture;
+  CUresult result = table.call_cuStreamIsCapturing(stream, &capture);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return 1;
+  VS_TRY(check(result, "cuStreamIsCapturing"));
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return 1;
+  if (!*event) VS_TRY(CALL(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
+  return CALL(cuEventRecord, *event, stream);
+}
+
+static int mark(vs_device *device, vs_device_stream stream, void **event) {
+  ON_GPU(stream.gpu, record_unless_captured((CUstream)(uintptr_t)stream.handle, (CUevent *)event));
+}
+
+/* An event knows its own context. */
+static int poll(vs_device *device, void *event) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  table.call_cuThreadExchangeStreamCaptureMode(&mode);
+  CUresult result = table.call_cuEventQuery(event);
+  table.call_cuThreadExchangeStreamCaptureMode(&mode);
+  if (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY) return result == CUDA_SUCCESS;
+  return check(result, "cuEventQuery");
+}
+
+static int await(vs_device *device, int gpu, void *event) {
+  ON_GPU(gpu, CALL(cuEventSynchronize, event));
+}
+
+vs_device vs_driver_device(int gpu) {
+  static const vs_device_kind driver = {measure, allocate, release,     reserve, unreserve, map,
+                                        unmap,   grant,    synchronize, mark,    poll,      await};
+  return (vs_device){&driver, gpu};
 }

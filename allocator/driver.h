@@ -2,15 +2,10 @@
 #ifndef VS_ALLOCATOR_DRIVER_H
 #define VS_ALLOCATOR_DRIVER_H
 
+#include "allocator/heap/device.h"
 #include <vramscope.h>
 
 enum { VS_UUID_SIZE = 48 };
-
-/* One GPU's memory. Its user serializes calls. */
-typedef struct {
-  int gpu;
-  struct CUctx_st *context; /* Chosen by the first call that needs one. */
-} vs_driver_gpu;
 
 typedef struct {
   uint64_t capacity_bytes;
@@ -26,10 +21,7 @@ vs_card vs_driver_describe(int gpu);
 /* Lets this thread, from now on, free memory while another captures a CUDA graph. */
 void vs_driver_relax_capture(void);
 
-int vs_driver_allocate(vs_driver_gpu *gpu, uint64_t size_bytes, uint64_t *address);
-int vs_driver_release(vs_driver_gpu *gpu, uint64_t address);
-
-/* 0 if it cannot be read. */
-uint64_t vs_driver_free_bytes(vs_driver_gpu *gpu);
+/* Its calls leave the thread's context and capture mode as they were. */
+vs_device vs_driver_device(int gpu);
 
 #endif

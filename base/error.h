@@ -23,6 +23,10 @@ void vs_error_set_errno(const char *format, ...) VS_PRINTF(1);
     if (try_status < 0) return try_status;                                                         \
   } while (0)
 
+/* For the functions that verify a structure, in tests. */
+#define VS_INVARIANT(condition)                                                                    \
+  if (!(condition)) return vs_fail(VS_ERR_CORRUPT, "%s breaks the rule %s", __FILE__, #condition)
+
 /* One line on standard error, starting "vramscope: ", with control characters replaced. */
 void vs_log(const char *format, ...) VS_PRINTF(1);
 

@@ -15,6 +15,7 @@
 #define VS_MAX_NAME_BYTES 255
 #define VS_MAX_LABELS 32
 #define VS_MAX_NOTE_BYTES 511
+#define VS_MAX_OOM_OBSERVERS 16
 
 /* The recorder, in the job */
 #define VS_EVENT_RING_BYTES (16 * VS_MIB)
@@ -86,6 +87,10 @@
 #define VS_OOM_LONGEST_WAIT_MS 3600000
 #define VS_OOM_LOCK_TIMEOUT_MS 250
 #define VS_MAX_BATCH_OOMS 256
+#define VS_MAX_TRIALS 64
+#define VS_MAX_CHECKED_FILE_OOMS 3
+#define VS_MAX_CHECKED_EVENTS                                                                      \
+  5000000 /* A post-mortem replays a longer history from its checkpoint. */
 
 /* Commands */
 #define VS_MAX_RULES 256

@@ -5,7 +5,7 @@
 #include <vramscope.h>
 
 int vs_map_make_room(vs_map *map) {
-  if (2 * (map->count + 1) <= map->capacity) return VS_OK;
+  if (!vs_map_is_full(map)) return VS_OK;
   vs_map grown = {.capacity = map->capacity ? 2 * map->capacity : 64, .count = map->count};
   grown.slots = calloc(grown.capacity, sizeof *grown.slots);
   /* No message: this runs under allocators' locks, where thread-local storage is off limits. */
@@ -25,12 +25,9 @@ int vs_map_put(vs_map *map, uint64_t key, uintptr_t value) {
   return VS_OK;
 }
 
-void vs_map_remove(vs_map *map, uint64_t key) {
-  if (!map->count) return;
+/* Later entries of the same run move back over the hole, so there are no tombstones. */
+void vs_map_close_hole(vs_map *map, size_t hole) {
   size_t mask = map->capacity - 1;
-  size_t hole = (size_t)(vs_map_probe(map, key) - map->slots);
-  if (!map->slots[hole].value) return;
-  /* Later entries of the same run move back over the hole, so there are no tombstones. */
   for (size_t next = (hole + 1) & mask; map->slots[next].value; next = (next + 1) & mask) {
     size_t home = vs_hash_word(0, map->slots[next].key) & mask;
     if (((next - home) & mask) < ((next - hole) & mask)) continue;
@@ -38,7 +35,6 @@ void vs_map_remove(vs_map *map, uint64_t key) {
     hole = next;
   }
   map->slots[hole].value = 0;
-  map->count--;
 }
 
 void vs_map_free(vs_map *map) {

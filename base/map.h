@@ -3,6 +3,7 @@
 #ifndef VS_BASE_MAP_H
 #define VS_BASE_MAP_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -35,7 +36,31 @@ static inline uintptr_t vs_map_get(const vs_map *map, uint64_t key) {
 /* After this succeeds, the next put cannot fail. */
 int vs_map_make_room(vs_map *map);
 int vs_map_put(vs_map *map, uint64_t key, uintptr_t value);
-void vs_map_remove(vs_map *map, uint64_t key);
+
+static inline bool vs_map_is_full(const vs_map *map) {
+  return 2 * (map->count + 1) > map->capacity;
+}
+
+/* For a key that is absent, in a map that is not full. */
+static inline void vs_map_add(vs_map *map, uint64_t key, uintptr_t value) {
+  *vs_map_probe(map, key) = (vs_map_slot){key, value};
+  map->count++;
+}
+
+void vs_map_close_hole(vs_map *map, size_t hole);
+
+/* Removes the key, and returns the value that it had, or 0. */
+static inline uintptr_t vs_map_take(vs_map *map, uint64_t key) {
+  if (!map->count) return 0;
+  vs_map_slot *slot = vs_map_probe(map, key);
+  uintptr_t value = slot->value;
+  size_t index = (size_t)(slot - map->slots);
+  map->count -= value != 0;
+  slot->value = 0;
+  if (value && map->slots[(index + 1) & (map->capacity - 1)].value) vs_map_close_hole(map, index);
+  return value;
+}
+
 void vs_map_free(vs_map *map);
 
 #endif

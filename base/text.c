@@ -119,6 +119,22 @@ char *vs_format_bytes(uint64_t bytes, char text[VS_FORMAT_BYTES_SIZE]) {
   return text;
 }
 
+int vs_parse_size(const char *what, const char *text, uint64_t *size_bytes) {
+  static const char letters[] = "BKMGT";
+  char *unit = NULL;
+  double count = isdigit((unsigned char)*text) ? strtod(text, &unit) : -1;
+  if (unit) unit += *unit == ' ';
+  const char *letter = unit ? strchr(letters, *unit ? toupper((unsigned char)*unit) : 'B') : NULL;
+  const char *rest = letter && *unit ? unit + 1 : "";
+  if (letter) count *= (double)((uint64_t)1 << 10 * (letter - letters));
+  if (!letter || count >= 0x1p62 ||
+      (*rest && (letter == letters || (strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0))))
+    return vs_fail(VS_ERR_INVALID, "%s must be a size such as 512MiB or 80GiB, not '%s'", what,
+                   text);
+  *size_bytes = (uint64_t)count;
+  return VS_OK;
+}
+
 char *vs_format_duration(double seconds, char text[VS_DURATION_TEXT_SIZE]) {
   static const struct {
     double seconds;

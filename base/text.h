@@ -31,6 +31,10 @@ int vs_parse_switch(const char *what, const char *text, int *value);
 /* Such as "500ms", "1.5s", "10m", "2h" or "7d". A bare number is seconds. */
 int vs_parse_duration(const char *what, const char *text, uint64_t *duration_ms);
 
+/* Such as "512MiB", "1.5G" or "80GB". Every unit is a power of 1,024, as in GPUs' names. A bare
+ * number is bytes. */
+int vs_parse_size(const char *what, const char *text, uint64_t *size_bytes);
+
 enum { VS_DURATION_TEXT_SIZE = 32 };
 
 /* Writes "3.2 seconds", "40 minutes" or "2 hours" to text, and returns text. */

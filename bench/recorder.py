@@ -5,14 +5,13 @@ Each way of recording is a process of its own, since a tracker cannot be detache
 
 from __future__ import annotations
 
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import BUILD, PROGRAMS, ROOT, SIMPYTHON, Job, Server, environment
+from common import build_library
+from harness import PROGRAMS, SIMPYTHON, Job, Server
 
 ROUNDS = 15
 PAIRS = 200_000
@@ -29,18 +28,6 @@ def descend(levels):
 def measure():
     return descend({depth} - len(inspect.stack(0)) - 1)
 """
-
-
-def build_library(folder: Path) -> Path:
-    ask = "import json, vramscope._adapter as a\n"
-    ask += "print(json.dumps(a.torch_compile_flags() + a.torch_libraries()))"
-    env = environment(PYTHONPATH=BUILD / "lib/vramscope/python")
-    flags = json.loads(subprocess.check_output([SIMPYTHON, "-c", ask], env=env))
-    library = folder / "pairs.so"
-    subprocess.run(
-        ["c++", "-O2", "-shared", "-fPIC", ROOT / "bench/pairs.cpp", *flags, "-o", library], check=True
-    )
-    return library
 
 
 def start_jobs(server: Server, library: Path) -> dict[str, Job]:
@@ -73,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(folder))
         try:
-            jobs = start_jobs(server, build_library(Path(folder)))
+            jobs = start_jobs(server, build_library("pairs", Path(folder)))
             rounds = [{name: measure(name, job) for name, job in jobs.items()} for _ in range(1 + ROUNDS)][1:]
             stats = server.json("stats")
         finally:

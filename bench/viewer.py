@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from common import spread
 from harness import SIMPYTHON, TRAIN, VRAMSCOPE, Server, environment, json_of
 from playwright.sync_api import Page, sync_playwright
 
@@ -74,10 +75,6 @@ def make_report(snapshot: Path) -> tuple[float, float, Path]:
 
 def describe(snapshot: Path) -> str:
     return f"{json_of('summary', snapshot)[0]['events']} events, {snapshot.stat().st_size / 1e6:.0f} MB"
-
-
-def spread(values: list[float], digits: int) -> str:
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def compare_with_pytorch(snapshot: Path) -> None:

@@ -34,6 +34,7 @@ int vs_cli_report(vs_invocation *invocation);
 
 /* A file each. */
 int vs_cli_top(vs_invocation *invocation);
+int vs_cli_whatif(vs_invocation *invocation);
 int vs_cli_import(vs_invocation *invocation);
 int vs_cli_diff(vs_invocation *invocation);
 

@@ -64,6 +64,8 @@ static const vs_command commands[] = {
      FILES, vs_cli_leaks},
     {"ooms", "[FILE...]", 0, SIZE_MAX, QUERY, "explain each time that memory ran out", FILES,
      vs_cli_ooms},
+    {"whatif", "[FILE...]", 0, SIZE_MAX, QUERY "setting capacity ",
+     "replay a history under other allocator settings and capacities", FILES, vs_cli_whatif},
     {"recordings", "", 0, 0, QUERY, "list stored recordings and snapshots", NULL,
      vs_cli_recordings},
     {"export", "-o FILE.pickle", 0, 0, "server selection output ",
@@ -79,7 +81,7 @@ static const vs_command commands[] = {
      "A and B are each a snapshot file, the id of a stored snapshot, or a rank of the job that\n"
      "--job names. --output also writes a report with both.",
      vs_cli_diff},
-    {"build-adapter", "", 0, 0, "python ", "compile the PyTorch adapter ahead of time",
+    {"build-adapter", "", 0, 0, "python allocator ", "compile the PyTorch adapter ahead of time",
      "Otherwise a job compiles it on first use. It goes to VRAMSCOPE_CACHE, or ~/.cache/vramscope.",
      vs_cli_build_adapter},
 };

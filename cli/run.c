@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "allocator/heap/settings.h"
 #include "base/file.h"
 #include "base/id.h"
 #include "base/options.h"
@@ -49,12 +50,17 @@ static int pass_labels(vs_invocation *invocation) {
   return VS_OK;
 }
 
+static int read_allocator(const vs_invocation *invocation, const char **allocator) {
+  *allocator = vs_flag(invocation, "allocator", "native");
+  if (strcmp(*allocator, "native") == 0 || strcmp(*allocator, "vramscope") == 0) return VS_OK;
+  return vs_fail(VS_ERR_INVALID, "--allocator must be native or vramscope, not '%s'", *allocator);
+}
+
 static int prepare_environment(vs_invocation *invocation, const char *program) {
-  const char *allocator = vs_flag(invocation, "allocator", "native");
-  if (strcmp(allocator, "native") != 0)
-    return vs_fail(VS_ERR_INVALID,
-                   "--allocator must be native, not '%s': a PyTorch job keeps its own allocator",
-                   allocator);
+  const char *allocator;
+  VS_TRY(read_allocator(invocation, &allocator));
+  if (strcmp(allocator, "native") != 0) VS_TRY(vs_settings_from_environment(&(vs_settings){0}));
+  if (vs_flag(invocation, "allocator", NULL)) setenv("VRAMSCOPE_ALLOCATOR", allocator, 1);
   vs_options options = VS_OPTIONS_DEFAULT;
   options.max_entries = 0;
   VS_TRY(vs_flags_options(invocation, &options));
@@ -147,7 +153,9 @@ int vs_cli_build_adapter(vs_invocation *invocation) {
   const char *program;
   VS_TRY(find_program(&invocation->arena, &program));
   extend_python_path(&invocation->arena, program, "python");
+  const char *allocator;
+  VS_TRY(read_allocator(invocation, &allocator));
   const char *python = vs_flag(invocation, "python", "python3");
-  execlp(python, python, "-c", "from vramscope._adapter import main; main()", NULL);
+  execlp(python, python, "-c", "from vramscope._adapter import main; main()", allocator, NULL);
   return vs_fail_errno("cannot run %s; name the job's Python with --python", python);
 }

@@ -59,7 +59,7 @@ static block *add_block(vs_model *model, block value) {
 }
 
 static void drop_block(vs_model *model, block *dropped) {
-  vs_map_remove(&model->blocks, dropped->address);
+  vs_map_take(&model->blocks, dropped->address);
   dropped->next = model->spare;
   model->spare = dropped;
 }
@@ -383,28 +383,25 @@ void vs_model_free(vs_model *model) {
   vs_arena_free(&model->arena);
 }
 
-#define REQUIRE(condition)                                                                         \
-  if (!(condition)) return vs_fail(VS_ERR_CORRUPT, "the model breaks the rule " #condition)
-
 int vs_model_check(vs_model *model) {
   vs_model sum = {0};
   size_t blocks = 0;
   uint64_t end = 0;
   for (segment *at = NULL; (at = vs_model_next_segment(model, at));) {
-    REQUIRE(at->address >= end);
+    VS_INVARIANT(at->address >= end);
     end = at->address;
     for (const block *part = at->first, *before = NULL; part; before = part, part = part->next) {
-      REQUIRE(part->address == end && part->size_bytes > 0 && part->previous == before);
-      REQUIRE(block_at(model, part->address) == part);
-      REQUIRE(part->state != VS_BLOCK_FREE || !before || before->state != VS_BLOCK_FREE);
+      VS_INVARIANT(part->address == end && part->size_bytes > 0 && part->previous == before);
+      VS_INVARIANT(block_at(model, part->address) == part);
+      VS_INVARIANT(part->state != VS_BLOCK_FREE || !before || before->state != VS_BLOCK_FREE);
       if (part->state != VS_BLOCK_FREE) count(&sum, part, 1);
       end += part->size_bytes;
       blocks++;
     }
-    REQUIRE(end == at->address + at->size_bytes);
+    VS_INVARIANT(end == at->address + at->size_bytes);
     sum.totals.reserved_bytes += at->size_bytes;
   }
-  REQUIRE(blocks == model->blocks.count);
-  REQUIRE(memcmp(&sum.totals, &model->totals, sizeof sum.totals) == 0);
+  VS_INVARIANT(blocks == model->blocks.count);
+  VS_INVARIANT(memcmp(&sum.totals, &model->totals, sizeof sum.totals) == 0);
   return VS_OK;
 }

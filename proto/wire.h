@@ -73,7 +73,10 @@ typedef Vramscope__V1__Status vs_pb_status;
 typedef Vramscope__V1__Summary vs_pb_summary;
 typedef Vramscope__V1__Symbols vs_pb_symbols;
 typedef Vramscope__V1__TrackChunk vs_pb_track_chunk;
+typedef Vramscope__V1__Trial vs_pb_trial;
+typedef Vramscope__V1__Trials vs_pb_trials;
 typedef Vramscope__V1__Upstream vs_pb_upstream;
+typedef Vramscope__V1__WhatIfRequest vs_pb_what_if_request;
 
 /* VS_PB(VERB, START) is VERB_START, and VS_PB_CASE(UPSTREAM, HELLO) is that case of its oneof. */
 #define VS_PB(type, value) VRAMSCOPE__V1__##type##__##type##_##value

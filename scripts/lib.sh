@@ -5,6 +5,12 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${VRAMSCOPE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/vramscope-tools}
 
+# Other people's snapshots from real GPUs are not part of this repository.
+if [[ -z ${VRAMSCOPE_TEST_SNAPSHOTS:-} && -d $root/../shared/snapshots ]]; then
+  VRAMSCOPE_TEST_SNAPSHOTS=$(realpath "$root/../shared/snapshots")
+  export VRAMSCOPE_TEST_SNAPSHOTS
+fi
+
 fail() {
   echo "error: $*" >&2
   exit 1
@@ -57,7 +63,7 @@ install_browser() {
 install_torch() {
   local folder=$tools/torch
   install_packages g++
-  install_conda torch "pytorch=2.10.0=cuda129*" python=3.13 numpy cuda-cudart-dev=12.9 cuda-crt-dev_linux-64=12.9
+  install_conda torch "pytorch=2.10.0=cuda129*" python=3.13 numpy cuda-cudart-dev=12.9 cuda-nvcc-impl=12.9
   mkdir -p "$folder/simcuda"
   cc -O2 -shared -fPIC -Wall -D_GNU_SOURCE -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic \
     -isystem "$folder/targets/x86_64-linux/include" "$root"/tests/simcuda/*.c -o "$folder/simcuda/libcuda.so.1" -ldl -lpthread

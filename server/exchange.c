@@ -29,6 +29,7 @@ static const vs_method methods[] = {
     QUERY(ListLeaks, query_request, vs_queries_leaks, VS_WORKER_LOOK_UP, .needs_analysis = true),
     QUERY(ListOoms, query_request, vs_queries_ooms, VS_WORKER_LOOK_UP, .needs_analysis = true),
     QUERY(GetSummary, query_request, vs_queries_summary, VS_WORKER_REPLAY),
+    QUERY(WhatIf, what_if_request, vs_queries_what_if, VS_WORKER_REPLAY, .needs_analysis = true),
     QUERY(Export, export_request, vs_export_file, VS_WORKER_REPLAY, .needs_analysis = true),
 };
 

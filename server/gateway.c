@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "base/text.h"
+#include "history/analysis/whatif.h"
 #include "proto/json.h"
 #include "proto/selector.h"
 #include "rpc/methods.h"
@@ -29,6 +30,7 @@ static const endpoint endpoints[] = {
     {"log", VS_RPC_CONTROL(ListCommands)},
     {"leaks", VS_RPC_QUERY(ListLeaks)},
     {"ooms", VS_RPC_QUERY(ListOoms)},
+    {"whatif", VS_RPC_QUERY(WhatIf)},
     {"jobs", VS_RPC_QUERY(ListJobs)},
     {"stats", VS_RPC_QUERY(GetStats)},
     {"recordings", VS_RPC_QUERY(ListRecordings)},
@@ -120,6 +122,8 @@ static int set_parameter(call *made, const char *key, const char *value) {
   int status = VS_ERR_NOT_FOUND;
   if (exchange->method->request_type == VS_PB_TYPE(start_recording_request))
     status = set_start(&exchange->arena, exchange->request, key, value);
+  if (exchange->method->request_type == VS_PB_TYPE(what_if_request))
+    status = vs_whatif_request_set(&exchange->arena, exchange->request, key, value);
   if (made->to->format == VS_PB(FORMAT, DETAIL))
     status = set_detail(((vs_pb_export_request *)exchange->request)->detail, key, value);
   if (status == VS_ERR_NOT_FOUND) status = set_common(exchange, key, value);

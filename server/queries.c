@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "history/analysis/findings.h"
+#include "history/analysis/whatif.h"
 #include "history/summary.h"
 
 static bool is_recording(const vs_stored_process *process) {
@@ -166,4 +167,24 @@ int vs_queries_ooms(vs_exchange *exchange, vs_store *store) {
     VS_TRY(vs_store_add_ooms(store, &selection.items[i], &exchange->arena, ooms));
   if (ooms->n_ooms) qsort(ooms->ooms, ooms->n_ooms, sizeof(vs_pb_oom *), compare_ooms);
   return VS_OK;
+}
+
+int vs_queries_what_if(vs_exchange *exchange, vs_store *store) {
+  vs_arena *arena = &exchange->arena;
+  vs_pb_what_if_request *request = exchange->request;
+  VS_TRY(vs_whatif_check_request(request));
+  if (!request->n_settings) vs_whatif_add_default_settings(arena, request);
+  vs_selection selection;
+  VS_TRY(vs_queries_select_some(exchange, store, &selection));
+  exchange->response = VS_PB_NEW(arena, trials);
+  int status = VS_OK;
+  for (size_t i = 0; i < selection.count && status == VS_OK; i++) {
+    vs_pb_ooms *failures = VS_PB_NEW(arena, ooms);
+    VS_TRY(vs_store_add_ooms(store, &selection.items[i], arena, failures));
+    vs_history history;
+    status = vs_store_read(store, &selection.items[i], request->selector, VS_READ_EVENTS, &history);
+    if (status == VS_OK) vs_whatif_add_all(arena, &history, request, failures, exchange->response);
+    vs_history_free(&history);
+  }
+  return status;
 }

@@ -10,6 +10,7 @@ int vs_queries_recordings(vs_exchange *exchange, vs_store *store);
 int vs_queries_summary(vs_exchange *exchange, vs_store *store);
 int vs_queries_leaks(vs_exchange *exchange, vs_store *store);
 int vs_queries_ooms(vs_exchange *exchange, vs_store *store);
+int vs_queries_what_if(vs_exchange *exchange, vs_store *store);
 
 /* The findings of the selection, worst first, each with its peers. */
 int vs_queries_find_leaks(vs_store *store, const vs_selection *selection, vs_arena *arena,

@@ -5,12 +5,19 @@ vs_glob(sources tests/unit/*.c)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE vs_client vs_core PkgConfig::cmocka)
+  target_link_libraries(${name} PRIVATE vs_client vs_core vs_cuda_headers PkgConfig::cmocka)
   # The simulated driver is linked, so that it is the libcuda.so.1 that the allocator finds.
   target_link_libraries(${name} PRIVATE -Wl,--no-as-needed vs_simcuda)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "SIMCUDA_MEMORY_MIB=1024;SIMCUDA_DEVICES=2;VRAMSCOPE_SERVER=")
 endforeach()
+
+add_executable(on_device gpu/on_device.c)
+target_link_libraries(on_device PRIVATE vramscope vs_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+# The build folder may be carried to a machine that has a GPU.
+set_target_properties(on_device PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+add_test(NAME on_device COMMAND on_device)
+set_tests_properties(on_device PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simcuda;VRAMSCOPE_SERVER=")
 
 add_executable(puppet programs/puppet.c)
 target_link_libraries(puppet PRIVATE vramscope Threads::Threads ${CMAKE_DL_LIBS})

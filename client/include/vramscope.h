@@ -42,20 +42,66 @@ typedef struct CUstream_st *vs_stream;
 
 /* Allocates on the GPU with this CUDA ordinal. A size of 0 gives NULL.
  *
- * Freed blocks are reused on the same stream with no synchronization, so finish any work that other
- * streams do on a block before freeing it. The first allocation on a GPU chooses its context: the
- * current one if that is on the GPU, else the GPU's primary context. */
+ * A freed block is reused on the same stream with no synchronization. If another stream uses it,
+ * say so with vs_record_stream(). The first allocation on a GPU chooses its context: the current
+ * one if that is on the GPU, else the GPU's primary context. */
 VS_API int vs_malloc(void **pointer, size_t size_bytes, int gpu, vs_stream stream);
 
 /* Returns a block to the cache. NULL is ignored. A pointer that is not a live allocation is
  * VS_ERR_INVALID, and changes nothing. */
 VS_API int vs_free(void *pointer);
 
+/* Says that a stream of this GPU uses the block that holds the address. Once it is freed, the block
+ * is not reused until the work that the stream then had is done. The stream must last until the
+ * free. */
+VS_API int vs_record_stream(const void *pointer, int stream_gpu, vs_stream stream);
+
 /* The size of the live block that holds this address, which may point anywhere inside it. */
 VS_API int vs_block_size(const void *pointer, size_t *size_bytes);
 
-/* Gives every wholly unused segment back to the driver. */
+/* Waits for other streams, and gives all unused memory that it can back to the driver. A GPU whose
+ * allocations go to a private pool is left alone, and the result is then VS_ERR_UNAVAILABLE. */
 VS_API int vs_empty_cache(void);
+
+/* Replaces the settings, from a text such as "max_split_size_mb:128,expandable_segments:True". NULL
+ * reads them from the first that is set of VRAMSCOPE_ALLOC_CONF, PYTORCH_CUDA_ALLOC_CONF and
+ * PYTORCH_ALLOC_CONF, as the first allocation otherwise does. */
+VS_API int vs_configure(const char *settings);
+
+/* Limits the memory that is reserved on the GPU to this share of it, from 0 to 1. */
+VS_API int vs_set_memory_fraction(int gpu, double fraction);
+
+typedef struct {
+  int gpu;
+  uint64_t size_bytes; /* The request, rounded. */
+  uint64_t free_bytes;
+  uint64_t capacity_bytes;
+  uint64_t limit_bytes; /* What the memory fraction allows, or 0 with none. */
+} vs_oom;
+
+/* It runs on the thread whose allocation failed, with no lock held, and may call any function here.
+ */
+typedef void (*vs_oom_observer)(void *context, const vs_oom *oom);
+VS_API int vs_add_oom_observer(vs_oom_observer observer, void *context);
+
+/* A CUDA graph uses the same addresses at each launch, so what is allocated during its capture must
+ * not be reused by other work. A private pool keeps it apart. Any id but zeros names one. */
+typedef struct {
+  uint64_t words[2];
+} vs_pool;
+
+/* It runs under the GPU's lock, and must not call the allocator. */
+typedef bool (*vs_stream_filter)(void *context, vs_stream stream);
+
+/* Until vs_pool_end(), allocations on the streams that pass the filter, or with NULL on all, come
+ * from the pool. Call the two around a capture: in between, no call is made that a capture forbids.
+ */
+VS_API int vs_pool_begin(int gpu, vs_pool pool, vs_stream_filter filter, void *context);
+VS_API int vs_pool_end(int gpu, vs_pool pool);
+
+/* Call it once for each vs_pool_begin(), when that graph is destroyed. After the last, emptying the
+ * cache takes the pool's unused memory too. */
+VS_API int vs_pool_release(int gpu, vs_pool pool);
 
 typedef enum { VS_BLOCK_FREE, VS_BLOCK_ALLOCATED, VS_BLOCK_PENDING_FREE } vs_block_state;
 

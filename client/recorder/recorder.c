@@ -3,15 +3,13 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/latch.h"
 #include "base/stack_ids.h"
 #include "base/text.h"
 #include "client/recorder/stacks.h"
 
 /* The uploader polls, and is also woken each time that this many slots have been written. */
 enum { WAKE_SLOTS = VS_EVENT_RING_BYTES / sizeof(vs_slot) / 32 };
-
-/* A few microseconds, which is many events. */
-enum { SPINS = 10000 };
 
 /* After one drop a GPU drops everything until a cut, so a history has gaps but no stray holes. */
 typedef enum { IDLE, RECORDING, DROPPING } gpu_mode;
@@ -23,7 +21,7 @@ static atomic_bool is_open;
 static vs_gauge gauges[VS_MAX_GPUS];
 
 static struct {
-  atomic_bool is_locked; /* Covers the rest. */
+  vs_latch latch; /* Covers the rest. */
   vs_channel *channel;
   const vs_source *source;
   vs_ring ring;
@@ -38,17 +36,12 @@ static struct {
   uint8_t modes[VS_MAX_GPUS];
 } recorder;
 
-/* A mutex would cost a second atomic operation for each event. The allocator's own lock already
- * keeps one GPU's threads apart, so waits are rare, and a waiter soon sleeps in case the holder
- * needs its CPU. */
 static void lock(void) {
-  for (int tries = 0; atomic_exchange_explicit(&recorder.is_locked, true, memory_order_acquire);)
-    while (atomic_load_explicit(&recorder.is_locked, memory_order_relaxed))
-      if (++tries > SPINS) nanosleep(&(struct timespec){.tv_nsec = 1000}, NULL);
+  vs_latch_lock(&recorder.latch);
 }
 
 static void unlock(void) {
-  atomic_store_explicit(&recorder.is_locked, false, memory_order_release);
+  vs_latch_unlock(&recorder.latch);
 }
 
 void vs_recorder_connect(vs_channel *channel, const vs_source *source) {
@@ -101,11 +94,15 @@ static void record(const vs_source_event *event) {
 
 void vs_source_record(const vs_source_event *event) {
   if ((unsigned)event->gpu >= VS_MAX_GPUS) return;
-  vs_gauge_apply(&gauges[event->gpu], event);
+  vs_gauge_apply(&gauges[event->gpu], event->action, event->size_bytes);
   if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
   lock();
   record(event);
   unlock();
+}
+
+const atomic_bool *vs_recorder_open_flag(void) {
+  return &is_open;
 }
 
 vs_gauge *vs_recorder_gauge(int gpu) {

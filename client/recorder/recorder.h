@@ -5,8 +5,8 @@
 #ifndef VS_CLIENT_RECORDER_RECORDER_H
 #define VS_CLIENT_RECORDER_RECORDER_H
 
+#include "base/gauge.h"
 #include "client/channel/channel.h"
-#include "client/recorder/gauge.h"
 
 void vs_recorder_connect(vs_channel *channel, const vs_source *source);
 
@@ -31,6 +31,8 @@ void vs_recorder_finish(void);
 /* The calling thread's, recording or not. False if there is no uploader to define it to. */
 bool vs_recorder_current_stack(bool native_frames, uint32_t *stack);
 
+/* While the flag is off, a source may apply its events to the gauge itself, and skip the call. */
+const atomic_bool *vs_recorder_open_flag(void);
 vs_gauge *vs_recorder_gauge(int gpu);
 
 /* Sets what vs_source_cut() sends: all but the GPU, its drops and the time. */

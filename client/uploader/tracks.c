@@ -100,7 +100,7 @@ void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_ev
     vs_need_memory(vs_map_put(&track->live_stacks, event->address, (uintptr_t)event->stack + 1) ==
                    VS_OK);
   else if (event->action == VS_ACTION_FREE_COMPLETED)
-    vs_map_remove(&track->live_stacks, event->address);
+    vs_map_take(&track->live_stacks, event->address);
 }
 
 void vs_tracks_mark(vs_tracks *tracks, const vs_message_mark *from, int64_t time_us) {

@@ -76,7 +76,7 @@ static void follow(search *self, vs_packed_event *event) {
   } else if (event->action == VS_ACTION_FREE_REQUESTED && !is_traced) {
     vs_need_memory(vs_map_put(&self->released, event->address, 1) == VS_OK);
   } else if (event->action == VS_ACTION_FREE_COMPLETED && is_traced) {
-    vs_map_remove(&self->live, event->address);
+    vs_map_take(&self->live, event->address);
   } else if (event->action == VS_ACTION_FREE_COMPLETED) {
     old_block early = {vs_unpack_event(self->objects, event), .is_pending = true};
     early.allocation.action = VS_ACTION_ALLOC;

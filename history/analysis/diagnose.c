@@ -9,7 +9,7 @@ typedef struct {
   vs_symbol_source source;
   vs_arena *arena;
   const vs_history *history;
-  uint32_t gpu;
+  const vs_track *track;
   uint64_t oom_count;
   vs_pb_ooms *ooms;
 } inquest;
@@ -24,7 +24,7 @@ static void before_event(vs_watcher *watcher, vs_replay *replay, const vs_event 
   bool is_last = replay->ooms + 1 == self->oom_count;
   if (event->action != VS_ACTION_OOM || (replay->ooms + 1 >= VS_MAX_FILE_OOMS && !is_last)) return;
   vs_pb_oom_event *facts = VS_PB_NEW(self->arena, oom_event);
-  facts->gpu = self->gpu;
+  facts->gpu = self->track->gpu;
   facts->time_us = event->time_us;
   facts->size_bytes = event->size_bytes;
   facts->free_bytes = event->address;
@@ -32,7 +32,10 @@ static void before_event(vs_watcher *watcher, vs_replay *replay, const vs_event 
   facts->repeats = is_last ? vs_less(self->oom_count, VS_MAX_FILE_OOMS) : 0;
   facts->counters = VS_PB_NEW(self->arena, counters);
   VS_PB_ADD(self->arena, self->ooms, ooms,
-            vs_postmortem_explain(self->arena, facts, &replay->model, &self->history->symbols));
+            vs_postmortem_explain(
+                self->arena, facts, &replay->model, &self->history->symbols,
+                is_last || replay->ooms + 1 < VS_MAX_CHECKED_FILE_OOMS ? self->track : NULL,
+                (vs_whatif_course){.last_oom = replay->ooms + 1}));
 }
 
 static void diagnose_track(inquest *self, const vs_track *track, vs_pb_findings *findings) {
@@ -44,7 +47,7 @@ static void diagnose_track(inquest *self, const vs_track *track, vs_pb_findings 
   vs_findings_add_gpu(self->arena,
                       vs_leaks_judge(self->arena, &growth, &replay, &terms, &self->source),
                       track->gpu, NULL, false, findings);
-  self->gpu = track->gpu;
+  self->track = track;
   self->oom_count = replay.ooms;
   vs_growth_free(&growth);
   vs_replay_free(&replay);

@@ -199,7 +199,7 @@ static void advise_on_outside(vs_arena *arena, const vs_pb_counters *counters, v
 }
 
 static void advise(vs_arena *arena, const vs_pb_oom_event *event, bool is_expandable,
-                   vs_pb_oom *oom) {
+                   bool is_replayed, vs_pb_oom *oom) {
   const vs_pb_holder *holder = oom->n_holders ? oom->holders[0] : NULL;
   const vs_pb_holder *pinner = oom->n_pinners ? oom->pinners[0] : NULL;
   switch (oom->cause) {
@@ -215,7 +215,7 @@ static void advise(vs_arena *arena, const vs_pb_oom_event *event, bool is_expand
            "ahead of them. In a graph capture, such frees wait for its end.");
     break;
   case VS_PB(CAUSE, FRAGMENTATION):
-    if (!is_expandable) ADVISE("Set PYTORCH_ALLOC_CONF=expandable_segments:True.");
+    if (!is_expandable && !is_replayed) ADVISE("Set PYTORCH_ALLOC_CONF=expandable_segments:True.");
     if (pinner && pinner->n_frames)
       ADVISE("The blocks from %s pin %s. Allocate them before the large temporary ones, or move "
              "them to the CPU.",
@@ -242,7 +242,8 @@ static bool has_expandable_segments(vs_model *model) {
 }
 
 vs_pb_oom *vs_postmortem_explain(vs_arena *arena, const vs_pb_oom_event *event, vs_model *model,
-                                 const vs_symbols *symbols) {
+                                 const vs_symbols *symbols, const vs_track *track,
+                                 vs_whatif_course course) {
   const vs_pb_counters *counters = event->counters;
   vs_totals totals = model ? model->totals
                            : (vs_totals){0, counters->allocated_bytes, counters->active_bytes,
@@ -269,6 +270,8 @@ vs_pb_oom *vs_postmortem_explain(vs_arena *arena, const vs_pb_oom_event *event, 
 
   oom->cause = cause_of(oom);
   oom->explanation = explanation_of(arena, oom);
-  advise(arena, event, has_expandable_segments(model), oom);
+  bool is_expandable = has_expandable_segments(model);
+  advise(arena, event, is_expandable, track, oom);
+  if (track && !is_expandable) vs_whatif_advise(arena, track, course, oom);
   return oom;
 }

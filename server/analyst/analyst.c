@@ -87,7 +87,7 @@ static int take_note(round_of_work *round, vs_store *store, const note *news) {
   if (news->status && !news->status->ending) {
     vs_need_memory(vs_map_put(subjects, (uint64_t)news->process, (uintptr_t)subject) == VS_OK);
   } else {
-    vs_map_remove(subjects, (uint64_t)news->process);
+    vs_map_take(subjects, (uint64_t)news->process);
     vs_subject_free(subject);
   }
   return status;

@@ -3,27 +3,44 @@
 #include "history/analysis/postmortem.h"
 #include "server/analyst/subject.h"
 
-static int explain(vs_subject *self, const vs_pb_oom_event *event, vs_arena *arena) {
-  vs_store *store = self->follower.store;
+static const vs_track *track_of(const vs_history *history, uint32_t gpu) {
+  for (size_t i = 0; i < history->track_count; i++)
+    if (history->tracks[i].gpu == gpu) return &history->tracks[i];
+  return NULL;
+}
+
+/* A short history is read whole, for the replay under other settings. */
+static int read_up_to(vs_subject *self, const vs_pb_oom_event *event, vs_arena *arena,
+                      vs_history *history) {
   vs_pb_selector *selector = VS_PB_NEW(arena, selector);
   selector->snapshot_id = event->snapshot_id;
-  vs_history history = {0};
-  int status = *event->snapshot_id
-                   ? vs_store_read(store, &self->stored, selector, VS_READ_TOTALS, &history)
-                   : VS_OK;
+  VS_TRY(vs_store_read(self->follower.store, &self->stored, selector, VS_READ_TOTALS, history));
+  const vs_track *track = track_of(history, event->gpu);
+  if (!track || !track->checkpoint.size ||
+      track->events - track->window_begin > VS_MAX_CHECKED_EVENTS)
+    return VS_OK;
+  uint64_t first_event = track->window_begin;
+  vs_history_free(history);
+  return vs_store_read(self->follower.store, &self->stored, selector, first_event, history);
+}
 
+static int explain(vs_subject *self, const vs_pb_oom_event *event, vs_arena *arena) {
+  vs_history history = {0};
+  int status = *event->snapshot_id ? read_up_to(self, event, arena, &history) : VS_OK;
+  const vs_track *track = status == VS_OK ? track_of(&history, event->gpu) : NULL;
   vs_replay replay;
   vs_replay_begin(&replay, NULL);
-  for (size_t i = 0; status == VS_OK && i < history.track_count; i++)
-    if (history.tracks[i].gpu == event->gpu) vs_history_replay(&history.tracks[i], &replay, NULL);
-  vs_history_free(&history);
+  if (track) vs_history_replay(track, &replay, NULL);
 
+  /* The failure may be missing from the track, so the course ends with it in any case. */
   vs_symbol_source *symbols = vs_follower_symbols(&self->follower);
-  vs_pb_oom *oom = vs_postmortem_explain(arena, event, replay.synchronized ? &replay.model : NULL,
-                                         symbols->get(symbols));
+  vs_pb_oom *oom = vs_postmortem_explain(
+      arena, event, replay.synchronized ? &replay.model : NULL, symbols->get(symbols), track,
+      (vs_whatif_course){.last_request_bytes = event->size_bytes});
   vs_replay_free(&replay);
+  vs_history_free(&history);
   VS_TRY(status);
-  return vs_store_put_oom(store, self->stored.key, event, oom);
+  return vs_store_put_oom(self->follower.store, self->stored.key, event, oom);
 }
 
 int vs_subject_explain_ooms(vs_subject *self) {

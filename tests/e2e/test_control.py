@@ -9,6 +9,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import MIB, load, wait_for
 
+pytestmark = pytest.mark.threads
+
 
 def idle_job(server, name="job", *flags, **env):
     """It holds 30 MiB, has 50 MiB more cached, and peaked at 80 MiB."""

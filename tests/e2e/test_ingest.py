@@ -7,6 +7,8 @@ import pytest
 import zstandard
 from harness import vramscope
 
+pytestmark = pytest.mark.threads
+
 RECORDING = "00000000000000aa"
 
 

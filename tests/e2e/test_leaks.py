@@ -8,6 +8,8 @@ import time
 import pytest
 from harness import MIB, PROGRAMS, SIMPYTHON, TRAIN, json_of, vramscope, wait_for
 
+pytestmark = pytest.mark.threads
+
 QUICK = pytest.mark.serve("--leak-min-age", "2s")
 LEAK_LINE = (PROGRAMS / "puppet.c").read_text().split("/* site: leak */")[0].count("\n") + 1
 

@@ -66,7 +66,8 @@ def ask(server, tmp_path):
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as answer:
                 return json.load(answer)["data"]["result"]
         except urllib.error.URLError as error:
-            assert getattr(error, "code", 503) == 503, (expression, error.read())
+            if getattr(error, "code", 503) != 503:
+                pytest.fail(f"{expression}: {error.read()}")
 
     flags = [
         f"--config.file={tmp_path}/prometheus.yml",

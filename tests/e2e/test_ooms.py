@@ -4,6 +4,8 @@ import pytest
 from harness import MIB, PROGRAMS, SIMPYTHON, TRAIN, json_of, save, wait_for
 from samples import BASE, Device, frames, snapshot_of
 
+pytestmark = pytest.mark.threads
+
 PARTS = ("allocated_bytes", "pending_free_bytes", "unused_bytes", "outside_bytes", "free_bytes")
 
 

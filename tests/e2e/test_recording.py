@@ -10,6 +10,8 @@ import subprocess
 import pytest
 from harness import MIB, PROGRAMS, uploader_of, wait_for
 
+pytestmark = pytest.mark.threads
+
 NONE, STATE, ALL = 1, 2, 3
 CONTEXT_ALL = 4
 

@@ -6,7 +6,10 @@ import pwd
 import signal
 import time
 
+import pytest
 from harness import MIB, uploader_of, wait_for
+
+pytestmark = pytest.mark.threads
 
 
 def join(server, name, *flags, **env):

@@ -22,6 +22,7 @@ COMMANDS = [
     "rules",
     "log",
     "leaks",
+    "whatif",
     "ooms",
     "recordings",
     "export",

@@ -6,8 +6,6 @@
 #define ARENA_BASE ((uintptr_t)0x200000000000)
 #define ARENA_BYTES ((size_t)32 << 40)
 
-enum { MAX_DEVICES = 16 };
-
 typedef struct {
   uintptr_t address;
   size_t size_bytes; /* 0 once freed. */
@@ -19,10 +17,9 @@ size_t sim_neighbour_bytes;
 int sim_device_count;
 _Thread_local int sim_current_device;
 atomic_bool sim_is_busy;
-atomic_bool sim_is_capturing;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Covers the rest. */
-static size_t used_bytes[MAX_DEVICES];
+static size_t used_bytes[SIM_MAX_DEVICES];
 static uintptr_t arena_next = ARENA_BASE;
 static allocation *allocations; /* By address. */
 static size_t allocation_count;
@@ -37,7 +34,7 @@ __attribute__((constructor)) static void read_settings(void) {
   sim_capacity_bytes = (size_t)setting("SIMCUDA_MEMORY_MIB", 81920) << 20;
   sim_neighbour_bytes = (size_t)setting("SIMCUDA_NEIGHBOUR_MIB", 0) << 20;
   sim_device_count = (int)setting("SIMCUDA_DEVICES", 1);
-  if (sim_device_count > MAX_DEVICES) sim_device_count = MAX_DEVICES;
+  if (sim_device_count > SIM_MAX_DEVICES) sim_device_count = SIM_MAX_DEVICES;
 }
 
 static size_t whole_granules(size_t size_bytes) {
@@ -108,6 +105,23 @@ int sim_free(uintptr_t address) {
   }
   pthread_mutex_unlock(&lock);
   return is_live ? SIM_OK : SIM_INVALID_VALUE;
+}
+
+static int compare_range(const void *key, const void *item) {
+  const allocation *other = item;
+  return *(const uintptr_t *)key - other->address < other->size_bytes ? 0
+         : compare_address(key, item) >= 0                            ? 1
+                                                                      : -1;
+}
+
+bool sim_is_allocated(uintptr_t address, size_t size_bytes) {
+  pthread_mutex_lock(&lock);
+  const allocation *found =
+      allocations ? bsearch(&address, allocations, allocation_count, sizeof *found, compare_range)
+                  : NULL;
+  bool holds = found && size_bytes <= found->address + found->size_bytes - address;
+  pthread_mutex_unlock(&lock);
+  return holds;
 }
 
 size_t sim_used_bytes(int device) {

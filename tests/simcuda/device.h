@@ -15,6 +15,8 @@
 
 #define SIM_GRANULE_BYTES ((size_t)2 << 20)
 
+enum { SIM_MAX_DEVICES = 16 };
+
 /* The same numbers in both APIs. */
 enum { SIM_OK = 0, SIM_INVALID_VALUE = 1, SIM_OUT_OF_MEMORY = 2 };
 
@@ -23,7 +25,6 @@ extern size_t sim_neighbour_bytes;
 extern int sim_device_count;
 extern _Thread_local int sim_current_device;
 extern atomic_bool sim_is_busy;
-extern atomic_bool sim_is_capturing;
 
 /* On the current device. */
 int sim_allocate(size_t size_bytes, uintptr_t *address);
@@ -38,9 +39,12 @@ bool sim_charge(int device, size_t size_bytes);
 void sim_refund(int device, size_t size_bytes);
 uintptr_t sim_reserve(size_t size_bytes);
 
+/* Whether the bytes lie in one live allocation. */
+bool sim_is_allocated(uintptr_t address, size_t size_bytes);
+
 bool sim_is_on_device(const void *pointer);
 
-/* A new value for a stream, an event or a graph. */
+/* A new value for a graph. */
 void *sim_new_handle(void);
 
 /* For tests. While busy, events and streams are "not ready", so frees after record_stream wait. */

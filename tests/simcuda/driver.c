@@ -1,102 +1,44 @@
-/* The driver API of the simulated GPUs. With device.c it is all that a C program needs. */
+/* The driver API of the simulated GPUs. Without runtime.c and noops.c, the library is all that a C
+ * program needs. */
 #include <cuda.h>
 #include <stdio.h>
 
-#include "device.h"
+#include "rules.h"
 
-/* A handle of physical memory is its size, above its device. */
-enum { MAX_PUSHED = 32, DEVICE_BITS = 8 };
+enum { MAX_PUSHED = 32 };
 
-static _Thread_local int pushed[MAX_PUSHED];
+_Thread_local bool sim_has_context;
+atomic_bool sim_is_initialized;
+
+static _Thread_local CUcontext pushed[MAX_PUSHED];
 static _Thread_local int pushed_count;
 
 static CUcontext context_of(int device) {
   return (CUcontext)((uintptr_t)device + 1);
 }
 
+static int need_init(void) {
+  return sim_is_initialized ? SIM_OK : SIM_NOT_INITIALIZED;
+}
+
+static int need_device(CUdevice device) {
+  SIM_TRY(need_init());
+  return device >= 0 && device < sim_device_count ? SIM_OK : SIM_INVALID_DEVICE;
+}
+
+static int need_context(void) {
+  SIM_TRY(need_init());
+  return sim_has_context ? SIM_OK : SIM_INVALID_CONTEXT;
+}
+
 CUresult cuInit(unsigned flags) {
+  if (flags) return CUDA_ERROR_INVALID_VALUE;
+  sim_is_initialized = true;
   return CUDA_SUCCESS;
 }
 
 CUresult cuDriverGetVersion(int *version) {
   *version = CUDA_VERSION;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetCount(int *count) {
-  *count = sim_device_count;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-  *device = ordinal;
-  return ordinal >= 0 && ordinal < sim_device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
-}
-
-CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
-  snprintf(name, (size_t)size, "Simulated GPU");
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
-  *uuid = (CUuuid){.bytes[15] = (char)(device + 1)};
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceTotalMem(size_t *total, CUdevice device) {
-  *total = sim_capacity_bytes;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
-  *flags = 0;
-  *active = 1;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  *context = context_of(device);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetCurrent(CUcontext *context) {
-  *context = context_of(sim_current_device);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetDevice(CUdevice *device) {
-  *device = sim_current_device;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSetCurrent(CUcontext context) {
-  sim_current_device = context ? (int)(uintptr_t)context - 1 : 0;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxPushCurrent(CUcontext context) {
-  if (pushed_count == MAX_PUSHED) return CUDA_ERROR_INVALID_VALUE;
-  pushed[pushed_count++] = sim_current_device;
-  return cuCtxSetCurrent(context);
-}
-
-CUresult cuCtxPopCurrent(CUcontext *context) {
-  if (pushed_count == 0) return CUDA_ERROR_INVALID_CONTEXT;
-  if (context) *context = context_of(sim_current_device);
-  sim_current_device = pushed[--pushed_count];
-  return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
-  static _Thread_local CUstreamCaptureMode current;
-  CUstreamCaptureMode previous = current;
-  current = *mode;
-  *mode = previous;
   return CUDA_SUCCESS;
 }
 
@@ -109,64 +51,193 @@ CUresult cuGetErrorName(CUresult error, const char **text) {
   return cuGetErrorString(error, text);
 }
 
-CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size_bytes) {
-  uintptr_t address;
-  int error = sim_allocate(size_bytes, &address);
-  *pointer = address;
-  return (CUresult)error;
+/* ---- Devices ---- */
+
+CUresult cuDeviceGetCount(int *count) {
+  SIM_TRY(need_init());
+  *count = sim_device_count;
+  return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  *device = ordinal;
+  return need_device(ordinal);
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  snprintf(name, (size_t)size, "Simulated GPU");
+  return need_device(device);
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  *uuid = (CUuuid){.bytes[15] = (char)(device + 1)};
+  return need_device(device);
+}
+
+CUresult cuDeviceTotalMem(size_t *total, CUdevice device) {
+  *total = sim_capacity_bytes;
+  return need_device(device);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+  return need_device(device);
+}
+
+/* ---- Contexts ---- */
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+  *flags = 0;
+  *active = 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  SIM_TRY(need_device(device));
+  simcuda_count.contexts_used |= 1U << device;
+  *context = context_of(device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  *context = sim_has_context ? context_of(sim_current_device) : NULL;
+  return need_init();
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+  *device = sim_current_device;
+  return need_context();
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  SIM_TRY(need_init());
+  if ((uintptr_t)context > (uintptr_t)sim_device_count) return CUDA_ERROR_INVALID_CONTEXT;
+  sim_has_context = context;
+  sim_current_device = context ? (int)(uintptr_t)context - 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  if (!context || pushed_count == MAX_PUSHED) return CUDA_ERROR_INVALID_VALUE;
+  SIM_TRY(cuCtxGetCurrent(&pushed[pushed_count]));
+  SIM_TRY(cuCtxSetCurrent(context));
+  pushed_count++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  SIM_TRY(need_context());
+  if (context) *context = context_of(sim_current_device);
+  return cuCtxSetCurrent(pushed_count ? pushed[--pushed_count] : NULL);
+}
+
+CUresult cuCtxSynchronize(void) {
+  SIM_TRY(need_context());
+  return sim_synchronize_device();
+}
+
+/* ---- Memory ---- */
+
+CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size_bytes) {
+  SIM_TRY(need_context());
+  SIM_TRY(sim_allow_unsafe());
+  uintptr_t address = 0;
+  int error = size_bytes ? sim_allocate(size_bytes, &address) : SIM_INVALID_VALUE;
+  *pointer = address;
+  return error;
+}
+
+/* It synchronizes the device, which no capture survives. */
 CUresult cuMemFree(CUdeviceptr pointer) {
-  return (CUresult)sim_free(pointer);
+  SIM_TRY(need_context());
+  SIM_TRY(sim_synchronize_device());
+  return sim_free(pointer);
 }
 
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+  SIM_TRY(need_context());
   *free_bytes = sim_free_bytes();
   *total_bytes = sim_capacity_bytes;
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemGetAllocationGranularity(size_t *size_bytes, const CUmemAllocationProp *properties,
-                                       CUmemAllocationGranularity_flags flags) {
-  *size_bytes = SIM_GRANULE_BYTES;
+/* ---- Streams and events ---- */
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  SIM_TRY(need_context());
+  *stream = sim_new_stream(!(flags & CU_STREAM_NON_BLOCKING));
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr *pointer, size_t size_bytes, size_t alignment,
-                             CUdeviceptr hint, unsigned long long flags) {
-  *pointer = sim_reserve(size_bytes);
-  return *pointer ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+CUresult cuStreamDestroy(CUstream stream) {
+  return sim_destroy_stream(stream);
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size_bytes,
-                     const CUmemAllocationProp *properties, unsigned long long flags) {
-  if (!sim_charge(properties->location.id, size_bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-  *handle =
-      (CUmemGenericAllocationHandle)size_bytes << DEVICE_BITS | (unsigned)properties->location.id;
-  return CUDA_SUCCESS;
+/* The default stream is the current context's. */
+static int need_stream(CUstream stream) {
+  return stream ? need_init() : need_context();
 }
 
-CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  sim_refund((int)(handle % (1 << DEVICE_BITS)), handle >> DEVICE_BITS);
+CUresult cuStreamSynchronize(CUstream stream) {
+  SIM_TRY(need_stream(stream));
+  return sim_synchronize_stream(stream);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  SIM_TRY(need_stream(stream));
+  return sim_capture_status(stream, (int *)status, NULL);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return sim_begin_capture(stream, mode);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  int error = sim_end_capture(stream);
+  *graph = error ? NULL : sim_new_handle();
+  return error;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  SIM_TRY(need_init());
+  *mode = sim_exchange_mode(*mode);
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
-  *event = sim_new_handle();
+  SIM_TRY(need_context());
+  *event = sim_new_event();
   return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  SIM_TRY(need_stream(stream));
+  return sim_record_event(event, stream);
 }
 
 CUresult cuEventQuery(CUevent event) {
-  return sim_is_busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+  return sim_query_event(event, false);
 }
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-  *stream = sim_new_handle();
-  return CUDA_SUCCESS;
+CUresult cuEventSynchronize(CUevent event) {
+  return sim_query_event(event, true);
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-  *status =
-      sim_is_capturing && stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-  return CUDA_SUCCESS;
-}
+/* ---- The first versions ----
+ * A real driver still exports these under the bare names, with 32-bit sizes. They refuse the
+ * contexts of today, so a program that looks a function up without its suffix fails here too. */
+
+#define FIRST_VERSION(name)                                                                        \
+  CUresult first_##name(void) __asm__(#name);                                                      \
+  CUresult first_##name(void) {                                                                    \
+    return CUDA_ERROR_INVALID_CONTEXT;                                                             \
+  }
+
+/* clang-format off */
+FIRST_VERSION(cuMemAlloc)
+FIRST_VERSION(cuMemFree)
+FIRST_VERSION(cuMemGetInfo)
+FIRST_VERSION(cuDeviceTotalMem)
+FIRST_VERSION(cuCtxPushCurrent)
+FIRST_VERSION(cuCtxPopCurrent)
+/* clang-format on */

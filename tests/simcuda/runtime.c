@@ -2,10 +2,12 @@
  */
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "device.h"
+#include "rules.h"
 
 /* An A100. */
 static const struct cudaDeviceProp card = {.name = "Simulated GPU",
@@ -25,11 +27,16 @@ static const struct cudaDeviceProp card = {.name = "Simulated GPU",
                                            .l2CacheSize = 40 << 20};
 
 static _Thread_local cudaError_t last_error;
-static atomic_ullong capture_id;
 
 static cudaError_t remember(int error) {
-  if (error) last_error = (cudaError_t)error;
+  if (error && error != SIM_NOT_READY) last_error = (cudaError_t)error;
   return (cudaError_t)error;
+}
+
+/* The runtime initializes the driver, and makes the device's primary context current, by itself. */
+static void bind_context(void) {
+  if (sim_has_context) return;
+  sim_is_initialized = sim_has_context = true;
 }
 
 static int unsupported(void) {
@@ -37,14 +44,18 @@ static int unsupported(void) {
 }
 
 cudaError_t cudaMalloc(void **pointer, size_t size_bytes) {
-  uintptr_t address;
-  int error = sim_allocate(size_bytes, &address);
+  bind_context();
+  uintptr_t address = 0;
+  int error = sim_allow_unsafe();
+  if (!error) error = sim_allocate(size_bytes, &address);
   *pointer = (void *)address;
   return remember(error);
 }
 
 cudaError_t cudaFree(void *pointer) {
-  return remember(sim_free((uintptr_t)pointer));
+  bind_context();
+  int error = pointer ? sim_synchronize_device() : SIM_OK;
+  return remember(error ? error : sim_free((uintptr_t)pointer));
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
@@ -87,17 +98,20 @@ cudaError_t cudaPeekAtLastError(void) {
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
+  sim_is_initialized = true;
   *count = sim_device_count;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int *device) {
+  bind_context();
   *device = sim_current_device;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= sim_device_count) return remember(cudaErrorInvalidDevice);
+  bind_context();
   sim_current_device = device;
   return cudaSuccess;
 }
@@ -154,7 +168,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes,
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int *can, int device, int peer) {
-  *can = 0;
+  *can = getenv("SIMCUDA_PEERS") != NULL;
   return cudaSuccess;
 }
 
@@ -164,48 +178,95 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+  *stream = sim_new_stream(!(flags & cudaStreamNonBlocking));
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
-  *stream = sim_new_handle();
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-  *event = sim_new_handle();
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return sim_is_busy ? cudaErrorNotReady : cudaSuccess;
+  return cudaStreamCreateWithFlags(stream, flags);
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return sim_is_busy ? cudaErrorNotReady : cudaSuccess;
+  return remember(sim_query_stream(stream));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return remember(sim_synchronize_stream(stream));
+}
+
+cudaError_t cudaDeviceSynchronize(void) {
+  return remember(sim_synchronize_device());
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  return remember(sim_wait_for_event(stream, event));
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+  *event = sim_new_event();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return remember(sim_record_event(event, stream));
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  return cudaEventRecord(event, stream);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return remember(sim_query_event(event, false));
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return remember(sim_query_event(event, true));
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
+  *mode = sim_exchange_mode(*mode);
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
-  capture_id++;
-  sim_is_capturing = true;
-  return cudaSuccess;
+  return remember(sim_begin_capture(stream, mode));
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
-  sim_is_capturing = false;
-  *graph = sim_new_handle();
-  return cudaSuccess;
+  int error = sim_end_capture(stream);
+  *graph = error ? NULL : sim_new_handle();
+  return remember(error);
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
-  *status =
-      sim_is_capturing && stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-  return cudaSuccess;
+  return remember(sim_capture_status(stream, (int *)status, NULL));
 }
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
                                      unsigned long long *id, cudaGraph_t *graph,
                                      const cudaGraphNode_t **dependencies, size_t *count) {
-  if (id) *id = capture_id;
   if (count) *count = 0;
-  return cudaStreamIsCapturing(stream, status);
+  return remember(sim_capture_status(stream, (int *)status, id));
+}
+
+/* A handle is an allocation's address and its process, which may not open it itself. */
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *pointer) {
+  *handle = (cudaIpcMemHandle_t){0};
+  memcpy(handle, (uintptr_t[]){(uintptr_t)getpid(), (uintptr_t)pointer}, 2 * sizeof(uintptr_t));
+  return remember(sim_is_allocated((uintptr_t)pointer, 1) ? SIM_OK : SIM_INVALID_VALUE);
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **pointer, cudaIpcMemHandle_t handle, unsigned flags) {
+  uintptr_t words[2];
+  memcpy(words, &handle, sizeof words);
+  if (!sim_is_on_device((void *)words[1])) return remember(SIM_INVALID_HANDLE);
+  *pointer = (void *)sim_reserve(sim_capacity_bytes);
+  return remember(words[0] == (uintptr_t)getpid() ? SIM_INVALID_CONTEXT : SIM_OK);
+}
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *event, cudaIpcEventHandle_t handle) {
+  return cudaEventCreateWithFlags(event, 0);
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
@@ -221,7 +282,10 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph
 
 cudaError_t cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags,
                                     enum cudaDriverEntryPointQueryResult *status) {
-  *function = dlsym(RTLD_DEFAULT, name);
+  char latest[128];
+  snprintf(latest, sizeof latest, "%s_v2", name);
+  *function = dlsym(RTLD_DEFAULT, latest);
+  if (!*function) *function = dlsym(RTLD_DEFAULT, name);
   if (!*function) *function = (void *)unsupported;
   if (status) *status = cudaDriverEntryPointSuccess;
   return cudaSuccess;

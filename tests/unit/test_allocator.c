@@ -68,7 +68,8 @@ TEST(the_cache_is_freed_before_running_out) {
   assert_int_equal(stats_of(0).reserved_bytes, 700 * VS_MIB);
   void *pointer;
   assert_int_equal(vs_malloc(&pointer, 400 * VS_MIB, 0, NULL), VS_ERR_OUT_OF_MEMORY);
-  assert_non_null(strstr(vs_last_error(), "400.00 MiB was asked for and 324.00 MiB is free"));
+  assert_non_null(strstr(vs_last_error(), "allocate 400.00 MiB. GPU 0 has 324.00 MiB free, of 1.00 "
+                                          "GiB. This allocator has 700.00 MiB allocated"));
   assert_int_equal(vs_malloc(&pointer, SIZE_MAX, 0, NULL), VS_ERR_OUT_OF_MEMORY);
   assert_int_equal(stats_of(0).ooms, before.ooms + 2);
 }
@@ -96,6 +97,27 @@ TEST(misuse_is_an_error_that_changes_nothing) {
   assert_int_equal(stats_of(0).allocated_bytes, 0);
 }
 
+static void free_and_note(void *context, const vs_oom *oom) {
+  void **held = context;
+  if (*held && oom->limit_bytes == 256 * VS_MIB && oom->size_bytes == 100 * VS_MIB &&
+      vs_free(*held) == VS_OK)
+    *held = NULL;
+}
+
+TEST(a_fraction_is_a_limit_and_an_observer_may_call_the_allocator) {
+  static void *held;
+  assert_ok(vs_add_oom_observer(free_and_note, &held));
+  assert_int_equal(vs_set_memory_fraction(0, 1.5), VS_ERR_INVALID);
+  assert_ok(vs_configure("per_process_memory_fraction:0.25"));
+  held = allocate(200 * VS_MIB);
+  void *pointer;
+  assert_int_equal(vs_malloc(&pointer, 100 * VS_MIB, 0, NULL), VS_ERR_OUT_OF_MEMORY);
+  assert_non_null(strstr(vs_last_error(), "The memory fraction allows 256.00 MiB."));
+  assert_null(held);
+  for (int gpu = 0; gpu < 2; gpu++) assert_ok(vs_set_memory_fraction(gpu, 1));
+  allocate(900 * VS_MIB);
+}
+
 enum { THREADS = 4, ROUNDS = 20000, HELD = 16 };
 
 static void *churn(void *argument) {
@@ -106,6 +128,8 @@ static void *churn(void *argument) {
     void **slot = &held[draw(&seed, HELD)];
     failures += vs_free(*slot) < 0;
     failures += vs_malloc(slot, 1 + draw(&seed, 3 * VS_MIB), (int)draw(&seed, 2), NULL) < 0;
+    if (i % 16 == 0) failures += vs_record_stream(*slot, (int)draw(&seed, 2), NULL) < 0;
+    if (i % 1000 == 0) failures += vs_empty_cache() < 0 || vs_get_stats(0, &(vs_stats){0}) < 0;
   }
   for (int i = 0; i < HELD; i++) failures += vs_free(held[i]) < 0;
   return (void *)failures;
@@ -135,6 +159,7 @@ int main(void) {
       CLEAN(the_cache_is_freed_before_running_out),
       CLEAN(a_peak_reset_frees_nothing_and_spares_the_lifetime_peak),
       CLEAN(misuse_is_an_error_that_changes_nothing),
+      CLEAN(a_fraction_is_a_limit_and_an_observer_may_call_the_allocator),
       CLEAN(threads_share_both_gpus),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -53,7 +53,7 @@ TEST(the_map_agrees_with_an_array) {
     if (expected[key])
       assert_ok(vs_map_put(&map, key << 21, i));
     else
-      vs_map_remove(&map, key << 21);
+      vs_map_take(&map, key << 21);
     key = draw(&seed, KEYS);
     assert_int_equal(vs_map_get(&map, key << 21), expected[key]);
   }

@@ -1,4 +1,5 @@
-#include "allocator/heap.h"
+#include "allocator/driver.h"
+#include "allocator/heap/heap.h"
 #include "base/stack_ids.h"
 #include "history/codec.h"
 #include "history/history.h"
@@ -10,6 +11,7 @@ enum { SLOTS = 200, STACKS = 9 };
 /* A heap with random traffic, whose events go into chunks and into a model. */
 static struct {
   vs_heap heap;
+  vs_device device;
   uint64_t seed;
   uint64_t addresses[SLOTS];
   vs_model model;
@@ -26,7 +28,11 @@ static void observe(const vs_source_event *from) {
 }
 
 static int begin_job(void **state) {
+  static const atomic_bool always = true;
+  job.device = vs_driver_device(0);
+  vs_heap_begin(&job.heap, &job.device, &(vs_settings){0});
   job.heap.observe = observe;
+  job.heap.is_observed = &always;
   job.model = (vs_model){0};
   job.events = 0;
   return vs_driver_open() < 0;
@@ -35,8 +41,8 @@ static int begin_job(void **state) {
 static int end_job(void **state) {
   for (int i = 0; i < SLOTS; i++) vs_heap_free(&job.heap, job.addresses[i]);
   memset(job.addresses, 0, sizeof job.addresses);
-  assert_ok(vs_heap_empty_cache(&job.heap));
-  vs_heap_reset_peak(&job.heap);
+  assert_ok(vs_heap_empty_cache(&job.heap, NULL));
+  vs_heap_abandon(&job.heap);
   vs_model_free(&job.model);
   vs_events_free(&job.writer);
   return 0;
@@ -45,7 +51,7 @@ static int end_job(void **state) {
 static void act(void) {
   uint64_t *address = &job.addresses[draw(&job.seed, SLOTS)];
   if (draw(&job.seed, 300) == 0) {
-    assert_ok(vs_heap_empty_cache(&job.heap));
+    assert_ok(vs_heap_empty_cache(&job.heap, NULL));
   } else if (*address) {
     assert_true(vs_heap_free(&job.heap, *address));
     *address = 0;
@@ -60,10 +66,10 @@ TEST(the_model_derives_the_heaps_block_sizes_from_events_alone) {
     act();
     assert_ok(vs_heap_check(&job.heap));
     assert_ok(vs_model_check(&job.model));
-    assert_int_equal(job.model.totals.allocated_bytes, job.heap.stats.allocated_bytes);
-    assert_int_equal(job.model.totals.reserved_bytes, job.heap.stats.reserved_bytes);
+    assert_int_equal(job.model.totals.allocated_bytes, vs_heap_stats(&job.heap).allocated_bytes);
+    assert_int_equal(job.model.totals.reserved_bytes, vs_heap_stats(&job.heap).reserved_bytes);
   }
-  assert_true(job.heap.stats.retries > 0 && job.heap.stats.ooms > 0);
+  assert_true(vs_heap_stats(&job.heap).retries > 0 && vs_heap_stats(&job.heap).ooms > 0);
   assert_false(job.model.estimated);
 }
 
@@ -109,8 +115,8 @@ TEST(a_replay_from_any_checkpoint_equals_the_whole_replay) {
   vs_track track = record(&arena, 12);
   vs_replay whole;
   vs_history_replay(&track, &whole, NULL);
-  assert_int_equal(whole.peaks.requested_bytes, job.heap.stats.peak_requested_bytes);
-  assert_int_equal(whole.peaks.allocated_bytes, job.heap.stats.peak_allocated_bytes);
+  assert_int_equal(whole.peaks.requested_bytes, vs_heap_stats(&job.heap).peak_requested_bytes);
+  assert_int_equal(whole.peaks.allocated_bytes, vs_heap_stats(&job.heap).peak_allocated_bytes);
   for (size_t cut = 1; cut < track.chunk_count; cut++) {
     vs_replay part;
     vs_history_replay(&(vs_track){.chunks = track.chunks, .chunk_count = cut}, &part, NULL);
@@ -143,7 +149,7 @@ TEST(a_damaged_chunk_is_a_counted_gap_and_the_next_layout_mends_the_totals) {
   vs_history_replay(&track, &replay, NULL);
   assert_int_equal(replay.gap_count, 1);
   assert_int_equal(replay.missing_events, lost->events->actions.len);
-  assert_int_equal(replay.model.totals.allocated_bytes, job.heap.stats.allocated_bytes);
+  assert_int_equal(replay.model.totals.allocated_bytes, vs_heap_stats(&job.heap).allocated_bytes);
   vs_replay_free(&replay);
   vs_arena_free(&arena);
 }

@@ -8,8 +8,21 @@ import _vramscope_hook
 
 from ._annotations import range, step
 from ._api import Stats, flush, reset_peak, snapshot, start, stats, stop
+from ._cupy import use_in_cupy
 from ._library import Error
 
-__all__ = ["Error", "Stats", "flush", "range", "reset_peak", "snapshot", "start", "stats", "step", "stop"]
+__all__ = [
+    "Error",
+    "Stats",
+    "flush",
+    "range",
+    "reset_peak",
+    "snapshot",
+    "start",
+    "stats",
+    "step",
+    "stop",
+    "use_in_cupy",
+]
 
 _vramscope_hook.observe_if_imported()

@@ -16,6 +16,11 @@ from pathlib import Path
 from ._library import INCLUDE, LIBRARY, Error
 
 _SOURCES = Path(__file__).absolute().parent / "adapter"
+# For each --allocator: the library's name, and its files beside those that both have.
+_KINDS = {
+    "native": ("adapter", ["adapter.cpp"]),
+    "vramscope": ("backend", ["backend.cpp", "backend_reports.cpp"]),
+}
 _PYTHONS = ((3, 10), (3, 14))
 _BUILD_TIMEOUT_S = 300
 
@@ -58,7 +63,7 @@ def torch_libraries() -> list[str]:
     ]
 
 
-def _file_name() -> str:
+def _file_name(allocator: str) -> str:
     import torch
 
     digest = hashlib.sha256()
@@ -68,7 +73,7 @@ def _file_name() -> str:
     build = (sys.version, sysconfig.get_config_var("SOABI"), torch.version.git_version, size)
     digest.update(repr(build).encode())
     python = "{}.{}".format(*sys.version_info)
-    return f"adapter-torch{torch.__version__}-python{python}-{digest.hexdigest()[:16]}.so"
+    return f"{_KINDS[allocator][0]}-torch{torch.__version__}-python{python}-{digest.hexdigest()[:16]}.so"
 
 
 def _cache_folder() -> Path:
@@ -103,16 +108,15 @@ def _run_together(commands: list[list[str]]) -> None:
                 raise Error(f"the adapter does not compile here: {cause}")
 
 
-def _compile(target: Path) -> None:
+def _compile(target: Path, allocator: str) -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print("vramscope: compiling the adapter for this PyTorch, once", file=sys.stderr)
     cc, cxx = shlex.split(os.environ.get("CC") or "cc"), shlex.split(os.environ.get("CXX") or "c++")
     common = ["-c", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", f"-I{INCLUDE}", f"-I{_SOURCES}"]
     compilers = {".c": [*cc, f"-I{sysconfig.get_paths()['include']}"], ".cpp": [*cxx, *torch_compile_flags()]}
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".build-") as work:
-        objects = {
-            path: f"{work}/{path.stem}.o" for path in sorted(_SOURCES.iterdir()) if path.suffix in compilers
-        }
+        paths = [_SOURCES / name for name in (*_KINDS[allocator][1], "context.cpp", "frames.c")]
+        objects = {path: f"{work}/{path.stem}.o" for path in paths}
         _run_together(
             [[*compilers[path.suffix], *common, str(path), "-o", made] for path, made in objects.items()]
         )
@@ -121,10 +125,10 @@ def _compile(target: Path) -> None:
         os.replace(built, target)
 
 
-def ensure_built() -> Path:
+def ensure_built(allocator: str) -> Path:
     if not _PYTHONS[0] <= sys.version_info[:2] <= _PYTHONS[1] or sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise Error("the adapter needs CPython 3.10 to 3.14, in a build that has the GIL")
-    target = _cache_folder() / _file_name()
+    target = _cache_folder() / _file_name(allocator)
     if target.exists():
         return target
     try:
@@ -139,7 +143,7 @@ def ensure_built() -> Path:
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not target.exists():
-            _compile(target)
+            _compile(target, allocator)
     return target
 
 
@@ -149,6 +153,6 @@ def main() -> None:
 
         if not torch.version.cuda:
             raise Error("this PyTorch was built without CUDA")
-        print(ensure_built())
+        print(ensure_built(sys.argv[1]))
     except (Error, ImportError, OSError) as error:
         sys.exit(f"vramscope: cannot build the adapter for {sys.executable}: {error}")

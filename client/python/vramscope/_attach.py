@@ -30,9 +30,11 @@ def _attach_adapter(program: bytes, gpu_count: int) -> None:
     import torch
 
     backend = torch.cuda.get_allocator_backend()
+    if backend == "vramscope":
+        return
     if backend != "native":
         raise Error(f"PyTorch's allocator is '{backend}', and only 'native' can be observed")
-    check(ctypes.CDLL(str(_adapter.ensure_built())).vs_adapter_attach(program, gpu_count))
+    check(ctypes.CDLL(str(_adapter.ensure_built("native"))).vs_adapter_attach(program, gpu_count))
 
 
 def _attach() -> None:
@@ -63,6 +65,18 @@ def _finish() -> None:
         library().vs_source_finish()
 
 
+def _replace_allocator(choice: str) -> None:
+    try:
+        if choice != "vramscope":
+            raise Error(f"VRAMSCOPE_ALLOCATOR must be native or vramscope, not '{choice}'")
+        library()
+        check(
+            ctypes.CDLL(str(_adapter.ensure_built(choice))).vs_backend_install(os.fsencode(_program_name()))
+        )
+    except (Error, OSError) as error:
+        _warn(f"the job runs on, with PyTorch's own allocator: {error}")
+
+
 def when_cuda_starts() -> None:
     """Attaching any earlier would record nothing, and we must never initialize CUDA ourselves."""
     global _requested
@@ -71,6 +85,9 @@ def when_cuda_starts() -> None:
     if _requested or not torch.version.cuda:
         return
     _requested = True
+    choice = os.environ.get("VRAMSCOPE_ALLOCATOR") or "native"
+    if choice != "native":
+        _replace_allocator(choice)
     # Registered early, so that it runs after the job's own handlers and before teardown.
     atexit.register(_finish)
     torch.cuda._lazy_call(_attach)

@@ -11,6 +11,7 @@ LIBRARY = PREFIX / "lib" / "libvramscope.so.0"
 COMMAND = PREFIX / "bin" / "vramscope"
 INCLUDE = PREFIX / "include"
 
+ERR_OUT_OF_MEMORY = -2
 ERR_UNSUPPORTED = -6
 SOURCE_COUNTERS = 3
 COUNTERS = (

@@ -15,6 +15,7 @@ namespace {
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
 using allocator::TraceEntry;
+using vs_adapter::guarded;
 
 vs_source source;
 
@@ -25,17 +26,6 @@ thread_local bool is_our_snapshot;
 
 // An observer is told the size of the segment that was wanted, and only the event has the request.
 thread_local vs_source_event latest_failure;
-
-// No exception may reach the library's C frames.
-template <typename Body> int guarded(Body body) noexcept {
-  try {
-    return body();
-  } catch (const c10::Error &error) {
-    return vs_source_fail(VS_ERR_UNAVAILABLE, error.what_without_backtrace());
-  } catch (const std::exception &error) {
-    return vs_source_fail(VS_ERR_UNAVAILABLE, error.what());
-  }
-}
 
 static_assert(TraceEntry::ALLOC + 1 == VS_ACTION_ALLOC &&
                   TraceEntry::SNAPSHOT + 1 == VS_ACTION_SNAPSHOT &&

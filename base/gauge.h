@@ -3,8 +3,8 @@
  *
  * The GPU's allocator lock orders the writers, so no operation need be locked. A reading that
  * crosses a write may leave an extreme to the next reading as well. */
-#ifndef VS_CLIENT_RECORDER_GAUGE_H
-#define VS_CLIENT_RECORDER_GAUGE_H
+#ifndef VS_BASE_GAUGE_H
+#define VS_BASE_GAUGE_H
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -22,12 +22,12 @@ typedef struct {
 #define VS_GAUGE_SET(member, value)                                                                \
   atomic_store_explicit(&gauge->member, value, memory_order_relaxed)
 
-static inline void vs_gauge_apply(vs_gauge *gauge, const vs_source_event *event) {
-  if (event->action != VS_ACTION_ALLOC && event->action != VS_ACTION_FREE_COMPLETED) return;
+static inline void vs_gauge_apply(vs_gauge *gauge, vs_action action, uint64_t size_bytes) {
+  if (action != VS_ACTION_ALLOC && action != VS_ACTION_FREE_COMPLETED) return;
   int64_t before = VS_GAUGE_GET(now);
-  int64_t now = before - (int64_t)event->size_bytes;
-  if (event->action == VS_ACTION_ALLOC) {
-    now = before + (int64_t)event->size_bytes;
+  int64_t now = before - (int64_t)size_bytes;
+  if (action == VS_ACTION_ALLOC) {
+    now = before + (int64_t)size_bytes;
     if (before < VS_GAUGE_GET(lowest)) VS_GAUGE_SET(lowest, before);
     if (now > VS_GAUGE_GET(highest)) VS_GAUGE_SET(highest, now);
   }

@@ -1,0 +1,78 @@
+#include "allocator/failure.h"
+
+#include <stdio.h>
+
+#include "allocator/driver.h"
+#include "allocator/heaps.h"
+#include "base/error.h"
+#include "base/numbers.h"
+
+static struct {
+  vs_latch latch; /* Orders those who add. An entry never changes once it is counted. */
+  atomic_int count;
+  vs_oom_observer functions[VS_MAX_OOM_OBSERVERS];
+  void *contexts[VS_MAX_OOM_OBSERVERS];
+} observers;
+
+int vs_add_oom_observer(vs_oom_observer observer, void *context) {
+  if (!observer) return vs_fail(VS_ERR_INVALID, "an observer cannot be NULL");
+  vs_latch_lock(&observers.latch);
+  int count = observers.count;
+  if (count < VS_MAX_OOM_OBSERVERS) {
+    observers.functions[count] = observer;
+    observers.contexts[count] = context;
+    observers.count++;
+  }
+  vs_latch_unlock(&observers.latch);
+  return count < VS_MAX_OOM_OBSERVERS
+             ? VS_OK
+             : vs_fail(VS_ERR_UNAVAILABLE, "there may be at most %d observers",
+                       VS_MAX_OOM_OBSERVERS);
+}
+
+vs_failure vs_failure_of(vs_heap *heap) {
+  const vs_source_event *event = &heap->failure;
+  vs_oom facts = {event->gpu, event->size_bytes, event->address,
+                  vs_driver_describe(event->gpu).capacity_bytes, heap->limit_bytes};
+  return (vs_failure){*event,
+                      facts,
+                      vs_heap_stats(heap),
+                      vs_heap_largest_free_block(heap),
+                      heap->settings.expandable,
+                      heap->routes};
+}
+
+#define SIZE(bytes) vs_format_bytes(bytes, (char[VS_FORMAT_BYTES_SIZE]){0})
+
+static const char *advice_on(const vs_failure *failure) {
+  if (failure->is_routed)
+    return " The cache cannot be emptied during a graph capture, or while a memory pool is in use.";
+  bool would_fit =
+      failure->stats.fragmented_bytes + failure->facts.free_bytes >= failure->facts.size_bytes;
+  return would_fit && !failure->is_expandable &&
+                 failure->stats.fragmented_bytes >= failure->stats.reserved_bytes / 20
+             ? " Try PYTORCH_ALLOC_CONF=expandable_segments:True, against fragmentation."
+             : "";
+}
+
+/* Frameworks recognize the failure by its first words, which are therefore PyTorch's. */
+int vs_failure_report(const vs_failure *failure) {
+  const vs_oom *facts = &failure->facts;
+  const vs_stats *stats = &failure->stats;
+  if (vs_heaps.is_source) vs_source_out_of_memory(&failure->event, facts->limit_bytes);
+  for (int i = 0; i < observers.count; i++) observers.functions[i](observers.contexts[i], facts);
+
+  char limit[64] = "";
+  if (facts->limit_bytes)
+    snprintf(limit, sizeof limit, " The memory fraction allows %s.", SIZE(facts->limit_bytes));
+  return vs_fail(
+      VS_ERR_OUT_OF_MEMORY,
+      "CUDA out of memory. Tried to allocate %s. GPU %d has %s free, of %s.%s This allocator has "
+      "%s allocated, %s waiting for other streams, and %s reserved and unused, in pieces of at "
+      "most %s. %s is taken by CUDA, other libraries or other processes.%s",
+      SIZE(facts->size_bytes), facts->gpu, SIZE(facts->free_bytes), SIZE(facts->capacity_bytes),
+      limit, SIZE(stats->allocated_bytes), SIZE(stats->active_bytes - stats->allocated_bytes),
+      SIZE(stats->reserved_bytes - stats->active_bytes), SIZE(failure->largest_free_bytes),
+      SIZE(vs_less(facts->capacity_bytes, stats->reserved_bytes + facts->free_bytes)),
+      advice_on(failure));
+}

@@ -1,0 +1,271 @@
+/* Taking blocks from the cache, and putting them back. */
+#include <stdlib.h>
+
+#include "allocator/heap/parts.h"
+
+/* An expandable segment that is made, mapped and split takes the most. */
+enum { MOST_NEW_RECORDS = 4 };
+
+void vs_heap_begin(vs_heap *heap, vs_device *device, const vs_settings *settings) {
+  static const atomic_bool never;
+  *heap = (vs_heap){device, *settings, .is_observed = &never, .gauge = &heap->own_gauge};
+}
+
+void vs_heap_abandon(vs_heap *heap) {
+  vs_heap_free_uses(heap->unmarked);
+  for (vs_heap_queue *queue = heap->queues, *next; queue; queue = next) {
+    next = queue->next;
+    vs_heap_free_uses(queue->first);
+    vs_heap_free_uses(queue->spare);
+    free(queue);
+  }
+  for (vs_heap_segment *segment; (segment = RB_MIN(vs_heap_segments, &heap->segments));) {
+    for (vs_heap_block *at = segment->first; at; at = at->next) vs_heap_free_uses(at->uses);
+    while (segment->first->next) vs_heap_absorb_next(heap, segment->first);
+    vs_heap_drop_segment(heap, segment);
+  }
+  for (vs_heap_pool *pool = heap->pool.next; pool; pool = pool->next)
+    pool->uses = pool->is_routed = false;
+  vs_heap_drop_unused_pools(heap);
+  for (vs_heap_bin *bin = heap->pool.bins, *next; bin; bin = next) {
+    next = bin->next;
+    free(bin);
+  }
+  while (heap->spare) free(vs_heap_take_record(heap));
+  vs_map_free(&heap->live);
+}
+
+int vs_heap_prepare(vs_heap *heap) {
+  while (heap->spare_count < MOST_NEW_RECORDS) {
+    vs_heap_block *record = calloc(1, sizeof *record);
+    if (!record) return vs_heap_no_host_memory();
+    vs_heap_keep_record(heap, record);
+  }
+  return vs_map_make_room(&heap->live) < 0 ? vs_heap_no_host_memory() : VS_OK;
+}
+
+static vs_source_event event_of(const vs_heap *heap, vs_action action, const vs_heap_bin *bin,
+                                uint64_t address, uint64_t size_bytes) {
+  return (vs_source_event){action,
+                           heap->device->gpu,
+                           address,
+                           size_bytes,
+                           {bin->stream, {bin->pool->id.words[0], bin->pool->id.words[1]}}};
+}
+
+void vs_heap_announce(const vs_heap *heap, vs_action action, const vs_heap_bin *bin,
+                      uint64_t address, uint64_t size_bytes) {
+  vs_source_event event = event_of(heap, action, bin, address, size_bytes);
+  heap->observe(&event);
+}
+
+/* ---- Allocating ---- */
+
+static uint64_t potential_of(const vs_heap_block *block) {
+  return block->size_bytes +
+         (block->next && block->next->state == VS_BLOCK_HOLE ? block->next->size_bytes : 0);
+}
+
+/* A block that could grow into the hole after it counts as that large, and so is used last. Once
+ * the setting is off, expandable segments are left to drain. */
+static vs_heap_block *choose_among_expandable(const vs_heap *heap, vs_heap_block *found) {
+  if (!heap->settings.expandable) {
+    while (found && found->expandable) found = vs_heap_next_free(found);
+    return found;
+  }
+  for (vs_heap_block *next; found->expandable && (next = vs_heap_next_free(found)) &&
+                            potential_of(next) < potential_of(found);)
+    found = next;
+  return found;
+}
+
+/* A block that will not be split is only for a request that is nearly as large. */
+VS_HOT vs_heap_block *search(vs_heap *heap, vs_heap_bin *bin, uint64_t size_bytes) {
+  heap->searches += !bin->small & (bin->pool == &heap->pool) & (heap->limit_bytes != 0);
+  vs_heap_block *found = vs_heap_best_fit(bin, size_bytes);
+  if (found && VS_UNLIKELY(found->expandable)) found = choose_among_expandable(heap, found);
+  if (!found || !VS_UNLIKELY(vs_heap_is_oversize(heap, found->size_bytes))) return found;
+  return vs_heap_is_oversize(heap, size_bytes) &&
+                 found->size_bytes - size_bytes < heap->settings.max_overshoot_bytes
+             ? found
+             : NULL;
+}
+
+vs_heap_block *vs_heap_search(vs_heap *heap, vs_heap_bin *bin, uint64_t size_bytes) {
+  return search(heap, bin, size_bytes);
+}
+
+/* The block is free, and in no tree. Its first `size_bytes` become the allocation. */
+VS_HOT uint64_t hand_out(vs_heap *heap, vs_heap_block *block, uint64_t size_bytes,
+                         uint64_t requested_bytes, bool small) {
+  bool was_split = vs_heap_is_split(block);
+  uint64_t rest_bytes = block->size_bytes - size_bytes;
+  if (rest_bytes) vs_heap_shelve(heap, vs_heap_split(heap, block, size_bytes));
+  if (was_split) {
+    vs_heap_lower(heap, small, VS_STAT_SPLIT_BYTES, size_bytes);
+    vs_heap_lower(heap, small, VS_STAT_SPLIT, !rest_bytes);
+  } else if (rest_bytes && !block->expandable) {
+    vs_heap_raise(heap, small, VS_STAT_SPLIT_BYTES, rest_bytes);
+    vs_heap_raise(heap, small, VS_STAT_SPLIT, 1);
+  }
+
+  block->state = VS_BLOCK_ALLOCATED;
+  block->requested_bytes = requested_bytes;
+  vs_map_add(&heap->live, block->address, (uintptr_t)block);
+  vs_heap_raise(heap, small, VS_STAT_ALLOCATIONS, 1);
+  vs_heap_raise(heap, small, VS_STAT_ALLOCATED_BYTES, size_bytes);
+  vs_heap_raise(heap, small, VS_STAT_ACTIVE, 1);
+  vs_heap_raise(heap, small, VS_STAT_ACTIVE_BYTES, size_bytes);
+  vs_heap_raise(heap, small, VS_STAT_REQUESTED_BYTES, requested_bytes);
+  if (VS_UNLIKELY(block->was_oversize = vs_heap_is_oversize(heap, size_bytes)))
+    vs_heap_raise(heap, small, VS_STAT_OVERSIZE_ALLOCATIONS, 1);
+  vs_heap_emit(heap, VS_ACTION_ALLOC, block->bin, block->address, requested_bytes);
+  return block->address;
+}
+
+VS_HOT uint64_t share_of(const vs_heap *heap, const vs_heap_block *block, uint64_t rounded_bytes) {
+  if (VS_UNLIKELY(block->bin->pool->flags & VS_POOL_NO_SPLIT)) return block->size_bytes;
+  return vs_policy_take(&heap->settings.policy, rounded_bytes, block->size_bytes,
+                        heap->settings.expandable);
+}
+
+static vs_heap_bin *find_bin(vs_heap *heap, uint64_t stream, bool small) {
+  vs_heap_bin *bin = vs_heap_bin_of(vs_heap_route(heap, stream), stream, small);
+  if (!heap->routes) heap->recent_bins[small] = bin;
+  return bin;
+}
+
+VS_HOT uint64_t take_cached(vs_heap *heap, uint64_t requested_bytes, uint64_t rounded_bytes,
+                            uint64_t stream, bool small) {
+  vs_heap_bin *bin = heap->recent_bins[small];
+  if (VS_UNLIKELY(!bin || bin->stream != stream) && !(bin = find_bin(heap, stream, small)))
+    return 0;
+  vs_heap_block *found = search(heap, bin, rounded_bytes);
+  if (VS_UNLIKELY(!found)) return 0;
+  vs_heap_unshelve(found);
+  return hand_out(heap, found, share_of(heap, found, rounded_bytes), requested_bytes, small);
+}
+
+uint64_t vs_heap_try_cache(vs_heap *heap, uint64_t requested_bytes, uint64_t stream) {
+  if (VS_UNLIKELY(heap->marked_uses)) vs_heap_poll_uses(heap);
+  if (VS_UNLIKELY(requested_bytes > VS_MAX_REQUEST_BYTES)) return 0;
+  if (VS_UNLIKELY(!heap->spare || vs_map_is_full(&heap->live)) && vs_heap_prepare(heap) < 0)
+    return 0;
+  uint64_t rounded_bytes = vs_policy_round(&heap->settings.policy, requested_bytes);
+  /* Two copies, in which every counter has a fixed place. */
+  if (rounded_bytes <= VS_SMALL_BLOCK_BYTES)
+    return take_cached(heap, requested_bytes, rounded_bytes, stream, true);
+  return take_cached(heap, requested_bytes, rounded_bytes, stream, false);
+}
+
+static int out_of_memory(vs_heap *heap, const vs_heap_bin *bin, uint64_t size_bytes) {
+  uint64_t free_bytes = 0;
+  heap->device->kind->measure(heap->device, &free_bytes, &(uint64_t){0});
+  heap->tally.ooms++;
+  heap->failure = event_of(heap, VS_ACTION_OOM, bin, free_bytes, size_bytes);
+  vs_heap_emit(heap, VS_ACTION_OOM, bin, free_bytes, size_bytes);
+  return vs_fail(VS_ERR_OUT_OF_MEMORY, "GPU %d is out of memory", heap->device->gpu);
+}
+
+int vs_heap_allocate_anew(vs_heap *heap, uint64_t requested_bytes, uint64_t stream,
+                          uint64_t *address) {
+  /* Uses that met a capture, which has perhaps ended unannounced. */
+  if (heap->unmarked) {
+    vs_heap_mark_uses(heap);
+    if (heap->marked_uses && !heap->routes &&
+        (*address = vs_heap_try_cache(heap, requested_bytes, stream)))
+      return VS_OK;
+  }
+  VS_TRY(vs_heap_prepare(heap));
+  bool is_absurd = requested_bytes > VS_MAX_REQUEST_BYTES;
+  uint64_t rounded_bytes =
+      is_absurd ? requested_bytes : vs_policy_round(&heap->settings.policy, requested_bytes);
+  vs_heap_bin *bin = find_bin(heap, stream, rounded_bytes <= VS_SMALL_BLOCK_BYTES);
+  if (!bin) return vs_heap_no_host_memory();
+
+  vs_heap_block *found = NULL;
+  int status = is_absurd ? VS_ERR_OUT_OF_MEMORY : vs_heap_supply(heap, bin, rounded_bytes, &found);
+  if (status < 0)
+    return status == VS_ERR_OUT_OF_MEMORY ? out_of_memory(heap, bin, rounded_bytes) : status;
+  *address =
+      hand_out(heap, found, share_of(heap, found, rounded_bytes), requested_bytes, bin->small);
+  return VS_OK;
+}
+
+int vs_heap_claim(vs_heap *heap, vs_pool pool, const vs_block *wanted) {
+  VS_TRY(vs_heap_prepare(heap));
+  vs_heap_block *found = vs_heap_block_holding(heap, wanted->address);
+  if (!found || found->state != VS_BLOCK_FREE ||
+      found->bin->pool != vs_heap_find_pool(heap, pool) || !wanted->size_bytes ||
+      wanted->size_bytes > found->address + found->size_bytes - wanted->address)
+    return vs_fail(VS_ERR_INVALID, "the block at %#llx is not free in that pool",
+                   (unsigned long long)wanted->address);
+
+  bool small = found->bin->small;
+  vs_heap_unshelve(found);
+  if (found->address < wanted->address) {
+    vs_heap_block *front = found;
+    if (!front->expandable) {
+      vs_heap_raise(heap, small, VS_STAT_SPLIT_BYTES,
+                    vs_heap_is_split(front) ? 0 : front->size_bytes);
+      vs_heap_raise(heap, small, VS_STAT_SPLIT, vs_heap_is_split(front) ? 1 : 2);
+    }
+    found = vs_heap_split(heap, front, wanted->address - front->address);
+    vs_heap_shelve(heap, front);
+  }
+  hand_out(heap, found, wanted->size_bytes, wanted->requested_bytes, small);
+  return VS_OK;
+}
+
+/* ---- Freeing ---- */
+
+VS_HOT void change(vs_heap *heap, bool small, vs_stat stat, int64_t amount) {
+  if (amount > 0)
+    vs_heap_raise(heap, small, stat, (uint64_t)amount);
+  else
+    vs_heap_lower(heap, small, stat, (uint64_t)-amount);
+}
+
+VS_HOT void retire(vs_heap *heap, vs_heap_block *block, bool small) {
+  uint64_t size_bytes = block->size_bytes;
+  vs_heap_lower(heap, small, VS_STAT_ACTIVE, 1);
+  vs_heap_lower(heap, small, VS_STAT_ACTIVE_BYTES, size_bytes);
+  vs_heap_lower(heap, small, VS_STAT_REQUESTED_BYTES, block->requested_bytes);
+  vs_heap_emit(heap, VS_ACTION_FREE_COMPLETED, block->bin, block->address, block->requested_bytes);
+
+  block->state = VS_BLOCK_FREE;
+  size_t spare_before = heap->spare_count;
+  block = vs_heap_merge(heap, block);
+  vs_heap_shelve(heap, block);
+  if (block->expandable) return;
+  int64_t merged = (int64_t)(heap->spare_count - spare_before);
+  bool is_split = vs_heap_is_split(block);
+  change(heap, small, VS_STAT_SPLIT, is_split - merged);
+  change(heap, small, VS_STAT_SPLIT_BYTES,
+         (int64_t)(is_split ? size_bytes : size_bytes - block->size_bytes));
+}
+
+void vs_heap_retire(vs_heap *heap, vs_heap_block *block) {
+  retire(heap, block, block->bin->small);
+}
+
+VS_HOT void free_block(vs_heap *heap, vs_heap_block *block, bool small) {
+  vs_heap_lower(heap, small, VS_STAT_ALLOCATIONS, 1);
+  vs_heap_lower(heap, small, VS_STAT_ALLOCATED_BYTES, block->size_bytes);
+  if (VS_UNLIKELY(block->was_oversize)) vs_heap_lower(heap, small, VS_STAT_OVERSIZE_ALLOCATIONS, 1);
+  vs_heap_emit(heap, VS_ACTION_FREE_REQUESTED, block->bin, block->address, block->requested_bytes);
+  if (VS_UNLIKELY(block->uses))
+    vs_heap_defer(heap, block);
+  else
+    retire(heap, block, small);
+}
+
+bool vs_heap_free(vs_heap *heap, uint64_t address) {
+  vs_heap_block *block = (vs_heap_block *)vs_map_take(&heap->live, address);
+  if (VS_UNLIKELY(!block)) return false;
+  if (block->bin->small)
+    free_block(heap, block, true);
+  else
+    free_block(heap, block, false);
+  return true;
+}

@@ -1,0 +1,97 @@
+/* Reading a heap: its counters, its blocks and its layout. */
+#include "allocator/heap/parts.h"
+
+vs_stats vs_heap_stats(const vs_heap *heap) {
+  const vs_tally *tally = &heap->tally;
+  return (vs_stats){
+      .allocated_bytes = vs_heap_total(heap, VS_STAT_ALLOCATED_BYTES),
+      .requested_bytes = vs_heap_total(heap, VS_STAT_REQUESTED_BYTES),
+      .active_bytes = vs_heap_total(heap, VS_STAT_ACTIVE_BYTES),
+      .reserved_bytes = vs_heap_total(heap, VS_STAT_RESERVED_BYTES),
+      .peak_allocated_bytes = tally->peaks[VS_STAT_ALLOCATED_BYTES],
+      .peak_requested_bytes = tally->peaks[VS_STAT_REQUESTED_BYTES],
+      .peak_reserved_bytes = tally->peaks[VS_STAT_RESERVED_BYTES],
+      .lifetime_peak_allocated_bytes =
+          VS_MAX(tally->earlier_peak_bytes, tally->peaks[VS_STAT_ALLOCATED_BYTES]),
+      .allocations = tally->figures[0][VS_STAT_ALLOCATIONS].added +
+                     tally->figures[1][VS_STAT_ALLOCATIONS].added,
+      .retries = tally->retries,
+      .ooms = tally->ooms,
+      .fragmented_bytes = vs_heap_total(heap, VS_STAT_SPLIT_BYTES),
+  };
+}
+
+void vs_heap_reset_peak(vs_heap *heap) {
+  vs_tally *tally = &heap->tally;
+  vs_raise_to(&tally->earlier_peak_bytes, tally->peaks[VS_STAT_ALLOCATED_BYTES]);
+  for (vs_stat stat = 0; stat < VS_STAT_COUNT; stat++) {
+    tally->peaks[stat] = vs_heap_total(heap, stat);
+    for (int small = 0; small < 2; small++)
+      tally->figures[small][stat].peak = tally->figures[small][stat].current;
+  }
+}
+
+vs_heap_block *vs_heap_block_holding(vs_heap *heap, uint64_t address) {
+  vs_heap_segment *segment = RB_ROOT(&heap->segments);
+  while (segment && address - segment->address >= segment->size_bytes)
+    segment = address < segment->address ? RB_LEFT(segment, node) : RB_RIGHT(segment, node);
+  vs_heap_block *block = segment ? segment->first : NULL;
+  while (block && address - block->address >= block->size_bytes) block = block->next;
+  return block;
+}
+
+static vs_segment segment_of(const vs_heap *heap, const vs_heap_block *block, uint64_t address,
+                             uint64_t size_bytes) {
+  const vs_heap_bin *bin = block->bin;
+  return (vs_segment){address,
+                      size_bytes,
+                      bin->stream,
+                      {bin->pool->id.words[0], bin->pool->id.words[1]},
+                      .gpu = heap->device->gpu,
+                      bin->small,
+                      block->expandable};
+}
+
+static vs_block block_of(const vs_heap_block *block) {
+  return (vs_block){block->address, block->size_bytes,
+                    block->state == VS_BLOCK_FREE ? 0 : block->requested_bytes, block->state};
+}
+
+bool vs_heap_find(vs_heap *heap, uint64_t address, vs_segment *segment, vs_block *block) {
+  const vs_heap_block *found = (const vs_heap_block *)vs_map_get(&heap->live, address);
+  if (!found) found = vs_heap_block_holding(heap, address);
+  if (!found || found->state != VS_BLOCK_ALLOCATED) return false;
+  *segment = segment_of(heap, found, found->segment->address, found->segment->size_bytes);
+  *block = block_of(found);
+  return true;
+}
+
+uint64_t vs_heap_largest_free_block(vs_heap *heap) {
+  uint64_t largest = 0;
+  for (const vs_heap_pool *pool = &heap->pool; pool; pool = pool->next)
+    for (vs_heap_bin *bin = pool->bins; bin; bin = bin->next)
+      for (unsigned word = 0; word < VS_CLASS_WORDS; word++)
+        if (bin->occupied[word])
+          vs_raise_to(
+              &largest,
+              RB_MAX(vs_heap_tree,
+                     &bin->classes[64 * word + 63 - (unsigned)__builtin_clzll(bin->occupied[word])])
+                  ->size_bytes);
+  return largest;
+}
+
+int vs_heap_describe(vs_heap *heap, vs_layout *layout) {
+  vs_heap_segment *segment;
+  RB_FOREACH (segment, vs_heap_segments, &heap->segments) {
+    for (const vs_heap_block *at = segment->first; at; at = at->next) {
+      if (at->state == VS_BLOCK_HOLE) continue;
+      vs_segment stretch = segment_of(heap, at, at->address, 0);
+      vs_block block = block_of(at);
+      if (!at->previous || at->previous->state == VS_BLOCK_HOLE)
+        VS_TRY(vs_layout_add_segment(layout, &stretch));
+      VS_TRY(vs_layout_add_block(layout, &block));
+      layout->segments[layout->segment_count - 1].size_bytes += at->size_bytes;
+    }
+  }
+  return VS_OK;
+}

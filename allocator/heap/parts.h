@@ -1,0 +1,289 @@
+/* What the heap's files share: its records, and the small steps that are taken on them. */
+#ifndef VS_ALLOCATOR_HEAP_PARTS_H
+#define VS_ALLOCATOR_HEAP_PARTS_H
+
+#include "allocator/heap/heap.h"
+#include "allocator/policy.h"
+#include "base/error.h"
+
+#define VS_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define VS_HOT static inline __attribute__((always_inline))
+
+/* A state beyond those of vs_block_state. */
+enum { VS_BLOCK_HOLE = VS_BLOCK_PENDING_FREE + 1 };
+
+struct vs_heap_block {
+  RB_ENTRY(vs_heap_block) node; /* In its bin, while it is free or a hole. */
+  uint64_t size_bytes;
+  uint64_t address;
+  vs_heap_block *previous;
+  vs_heap_block *next;
+  vs_heap_bin *bin;
+  struct vs_heap_segment *segment;
+  uint64_t requested_bytes; /* While it is live. */
+  uint64_t freed_at;        /* The heap's count of searches when it last became free. */
+  struct vs_heap_use *uses; /* By other streams, while it is allocated. */
+  uint32_t waits;           /* How many of them it waits for, once it has been freed. */
+  uint16_t size_class;      /* While it is free. */
+  uint8_t state;
+  bool expandable;
+  bool was_oversize; /* When it was allocated. The setting may change. */
+};
+
+typedef struct vs_heap_segment {
+  RB_ENTRY(vs_heap_segment) node;
+  uint64_t address;
+  uint64_t size_bytes;
+  vs_heap_block *first; /* Merges keep the front block, so this never changes. */
+  uint64_t *handles;    /* Of each page, if it is expandable. */
+  bool was_oversize;
+} vs_heap_segment;
+
+/* Free blocks are sorted into classes, sixteen for each power of two, with a bit for each class
+ * that has any. Most trees then have one block or none, and are handled without a search. */
+enum { VS_CLASS_BITS = 4, VS_LEAST_POWER = 9, VS_CLASS_WORDS = 14 };
+
+RB_HEAD(vs_heap_tree, vs_heap_block);
+
+struct vs_heap_bin {
+  uint64_t stream;
+  vs_heap_pool *pool;
+  vs_heap_bin *next;
+  bool small;
+  uint64_t occupied[VS_CLASS_WORDS + 1]; /* The last word stays empty. */
+  struct vs_heap_tree classes[64 * VS_CLASS_WORDS];
+  struct vs_heap_tree holes;
+};
+
+/* One other stream's use of one block. */
+typedef struct vs_heap_use {
+  struct vs_heap_use *next;
+  struct vs_heap_queue *queue;
+  vs_heap_block *block;
+  void *event;
+  bool is_lost; /* Its stream could not be marked. */
+} vs_heap_use;
+
+/* The marked uses of one stream, which end in order. */
+typedef struct vs_heap_queue {
+  struct vs_heap_queue *next;
+  vs_device_stream stream;
+  vs_heap_use *first;
+  vs_heap_use *last;
+  vs_heap_use *spare; /* With their events. */
+} vs_heap_queue;
+
+/* ---- Trees ---- */
+
+/* Holes go by address alone. */
+static inline int vs_heap_compare_blocks(const vs_heap_block *a, const vs_heap_block *b) {
+  if (a->size_bytes != b->size_bytes && a->state != VS_BLOCK_HOLE)
+    return VS_ORDER(a->size_bytes, b->size_bytes);
+  return VS_ORDER(a->address, b->address);
+}
+
+static inline int vs_heap_compare_segments(const vs_heap_segment *a, const vs_heap_segment *b) {
+  return VS_ORDER(a->address, b->address);
+}
+
+VS_TREE_FUNCTIONS(vs_heap_tree, vs_heap_block, node, vs_heap_compare_blocks)
+VS_TREE_FUNCTIONS(vs_heap_segments, vs_heap_segment, node, vs_heap_compare_segments)
+
+/* Rounding to powers of two can leave a remainder below the least step. */
+VS_HOT unsigned vs_heap_class_of(uint64_t size_bytes) {
+  size_bytes = VS_MAX(size_bytes, VS_BLOCK_STEP_BYTES);
+  unsigned power = 63 - (unsigned)__builtin_clzll(size_bytes);
+  return ((power - VS_LEAST_POWER - 1) << VS_CLASS_BITS) +
+         (unsigned)(size_bytes >> (power - VS_CLASS_BITS));
+}
+
+VS_HOT void vs_heap_shelve(const vs_heap *heap, vs_heap_block *block) {
+  unsigned size_class = block->size_class = (uint16_t)vs_heap_class_of(block->size_bytes);
+  struct vs_heap_tree *tree = &block->bin->classes[size_class];
+  block->freed_at = heap->searches;
+  if (RB_ROOT(tree)) {
+    RB_INSERT(vs_heap_tree, tree, block);
+    return;
+  }
+  RB_LEFT(block, node) = RB_RIGHT(block, node) = RB_PARENT(block, node) = NULL;
+  RB_COLOR(block, node) = RB_BLACK;
+  RB_ROOT(tree) = block;
+  block->bin->occupied[size_class / 64] |= (uint64_t)1 << size_class % 64;
+}
+
+VS_HOT void vs_heap_unshelve(vs_heap_block *block) {
+  struct vs_heap_tree *tree = &block->bin->classes[block->size_class];
+  if ((uintptr_t)RB_PARENT(block, node) | (uintptr_t)RB_LEFT(block, node) |
+      (uintptr_t)RB_RIGHT(block, node)) {
+    RB_REMOVE(vs_heap_tree, tree, block);
+    return;
+  }
+  RB_ROOT(tree) = NULL;
+  block->bin->occupied[block->size_class / 64] &= ~((uint64_t)1 << block->size_class % 64);
+}
+
+/* The smallest free block of this class or a later one, or NULL. */
+VS_HOT vs_heap_block *vs_heap_first_from(const vs_heap_bin *bin, unsigned size_class) {
+  unsigned word = size_class / 64;
+  uint64_t bits = bin->occupied[word] & UINT64_MAX << size_class % 64;
+  while (!bits) {
+    if (++word >= VS_CLASS_WORDS) return NULL;
+    bits = bin->occupied[word];
+  }
+  vs_heap_block *first = RB_ROOT(&bin->classes[64 * word + (unsigned)__builtin_ctzll(bits)]);
+  while (RB_LEFT(first, node)) first = RB_LEFT(first, node);
+  return first;
+}
+
+VS_HOT vs_heap_block *vs_heap_best_fit(const vs_heap_bin *bin, uint64_t size_bytes) {
+  unsigned size_class = vs_heap_class_of(size_bytes);
+  vs_heap_block *best = NULL;
+  for (vs_heap_block *at = RB_ROOT(&bin->classes[size_class]); at;) {
+    bool fits = at->size_bytes >= size_bytes;
+    best = fits ? at : best;
+    at = fits ? RB_LEFT(at, node) : RB_RIGHT(at, node);
+  }
+  return best ? best : vs_heap_first_from(bin, size_class + 1);
+}
+
+/* The next larger free block of its bin, or NULL. */
+static inline vs_heap_block *vs_heap_next_free(vs_heap_block *block) {
+  vs_heap_block *next = RB_NEXT(vs_heap_tree, NULL, block);
+  return next ? next : vs_heap_first_from(block->bin, block->size_class + 1U);
+}
+
+/* ---- Blocks ---- */
+
+VS_HOT void vs_heap_keep_record(vs_heap *heap, vs_heap_block *record) {
+  record->next = heap->spare;
+  heap->spare = record;
+  heap->spare_count++;
+}
+
+/* After vs_heap_prepare(). */
+VS_HOT vs_heap_block *vs_heap_take_record(vs_heap *heap) {
+  vs_heap_block *record = heap->spare;
+  heap->spare = record->next;
+  heap->spare_count--;
+  return record;
+}
+
+/* Returns the rest, in the same state. Neither part is in a tree. */
+VS_HOT vs_heap_block *vs_heap_split(vs_heap *heap, vs_heap_block *front, uint64_t size_bytes) {
+  vs_heap_block *rest = vs_heap_take_record(heap);
+  rest->size_bytes = front->size_bytes - size_bytes;
+  rest->address = front->address + size_bytes;
+  rest->previous = front;
+  rest->next = front->next;
+  rest->bin = front->bin;
+  rest->segment = front->segment;
+  rest->state = front->state;
+  rest->expandable = front->expandable;
+  if (rest->next) rest->next->previous = rest;
+  front->next = rest;
+  front->size_bytes = size_bytes;
+  return rest;
+}
+
+VS_HOT void vs_heap_absorb_next(vs_heap *heap, vs_heap_block *front) {
+  vs_heap_block *gone = front->next;
+  front->size_bytes += gone->size_bytes;
+  front->next = gone->next;
+  if (front->next) front->next->previous = front;
+  vs_heap_keep_record(heap, gone);
+}
+
+/* Merges a block that has become free with its free neighbours. The result is in no tree. */
+VS_HOT vs_heap_block *vs_heap_merge(vs_heap *heap, vs_heap_block *block) {
+  if (block->next && block->next->state == VS_BLOCK_FREE) {
+    vs_heap_unshelve(block->next);
+    vs_heap_absorb_next(heap, block);
+  }
+  if (block->previous && block->previous->state == VS_BLOCK_FREE) {
+    block = block->previous;
+    vs_heap_unshelve(block);
+    vs_heap_absorb_next(heap, block);
+  }
+  return block;
+}
+
+/* Whether it is one of several blocks in a segment that cannot be given back in part. */
+VS_HOT bool vs_heap_is_split(const vs_heap_block *block) {
+  return ((uintptr_t)block->previous | (uintptr_t)block->next) && !block->expandable;
+}
+
+VS_HOT bool vs_heap_is_oversize(const vs_heap *heap, uint64_t size_bytes) {
+  return size_bytes > heap->settings.policy.max_split_bytes - 1;
+}
+
+/* ---- Counters and events ---- */
+
+VS_HOT void vs_heap_raise(vs_heap *heap, bool small, vs_stat stat, uint64_t amount) {
+  vs_figure *figure = &heap->tally.figures[small][stat];
+  uint64_t current = figure->current += amount;
+  figure->added += amount;
+  if (VS_UNLIKELY(current > figure->peak)) figure->peak = current;
+  current += heap->tally.figures[!small][stat].current;
+  if (VS_UNLIKELY(current > heap->tally.peaks[stat])) heap->tally.peaks[stat] = current;
+}
+
+VS_HOT void vs_heap_lower(vs_heap *heap, bool small, vs_stat stat, uint64_t amount) {
+  heap->tally.figures[small][stat].current -= amount;
+}
+
+static inline uint64_t vs_heap_total(const vs_heap *heap, vs_stat stat) {
+  return heap->tally.figures[0][stat].current + heap->tally.figures[1][stat].current;
+}
+
+void vs_heap_announce(const vs_heap *heap, vs_action action, const vs_heap_bin *bin,
+                      uint64_t address, uint64_t size_bytes);
+
+VS_HOT void vs_heap_emit(const vs_heap *heap, vs_action action, const vs_heap_bin *bin,
+                         uint64_t address, uint64_t size_bytes) {
+  if (VS_UNLIKELY(atomic_load_explicit(heap->is_observed, memory_order_relaxed)))
+    vs_heap_announce(heap, action, bin, address, size_bytes);
+  else
+    vs_gauge_apply(heap->gauge, action, size_bytes);
+}
+
+/* ---- Across the files ---- */
+
+#define vs_heap_no_host_memory() vs_fail(VS_ERR_HOST_MEMORY, "out of host memory")
+
+/* heap.c. Gets all the host memory that one step can need, so that it cannot fail half done. */
+int vs_heap_prepare(vs_heap *heap);
+
+/* heap.c. A free block of the bin that the request may have, or NULL. It is still shelved. */
+vs_heap_block *vs_heap_search(vs_heap *heap, vs_heap_bin *bin, uint64_t size_bytes);
+
+/* heap.c. The block's free has completed. */
+void vs_heap_retire(vs_heap *heap, vs_heap_block *block);
+
+/* pools.c. NULL if there is no host memory for a new one. */
+vs_heap_bin *vs_heap_bin_of(vs_heap_pool *pool, uint64_t stream, bool small);
+vs_heap_pool *vs_heap_route(vs_heap *heap, uint64_t stream);
+void vs_heap_drop_unused_pools(vs_heap *heap);
+
+/* supply.c. A free block of at least that size, in no tree, by any means short of failing. */
+int vs_heap_supply(vs_heap *heap, vs_heap_bin *bin, uint64_t size_bytes, vs_heap_block **block);
+
+/* supply.c. With one block, in no tree. `segment` is zeroed host memory. */
+vs_heap_block *vs_heap_add_segment(vs_heap *heap, vs_heap_bin *bin, vs_heap_segment *segment,
+                                   uint64_t address, uint64_t size_bytes);
+void vs_heap_drop_segment(vs_heap *heap, vs_heap_segment *segment);
+
+/* expandable.c */
+int vs_heap_expand(vs_heap *heap, vs_heap_bin *bin, uint64_t size_bytes, vs_heap_block **block);
+int vs_heap_shrink(vs_heap *heap, vs_heap_segment *segment);
+
+/* uses.c */
+void vs_heap_defer(vs_heap *heap, vs_heap_block *block);
+void vs_heap_mark_uses(vs_heap *heap);
+void vs_heap_poll_uses(vs_heap *heap);
+int vs_heap_await_uses(vs_heap *heap, const vs_heap_pool *pool); /* With NULL, of every pool. */
+void vs_heap_free_uses(vs_heap_use *first);
+
+/* inspect.c. The block of any state that holds the address, or NULL. */
+vs_heap_block *vs_heap_block_holding(vs_heap *heap, uint64_t address);
+
+#endif

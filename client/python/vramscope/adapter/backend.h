@@ -1,0 +1,86 @@
+// What the two halves of the allocator backend share.
+#ifndef VS_ADAPTER_BACKEND_H
+#define VS_ADAPTER_BACKEND_H
+
+#include <c10/cuda/CUDAAllocatorConfig.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <vramscope/backend.h>
+
+#include <atomic>
+#include <span>
+
+namespace vs_adapter {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+// Turns the library's failure into PyTorch's exception.
+inline int check(int status) {
+  TORCH_CHECK_WITH(OutOfMemoryError, status != VS_ERR_OUT_OF_MEMORY, vs_last_error());
+  TORCH_CHECK(status >= 0, vs_last_error());
+  return status;
+}
+
+class Layout {
+public:
+  Layout() {
+    check(vs_get_layout(&layout));
+  }
+  Layout(const Layout &) = delete;
+  Layout &operator=(const Layout &) = delete;
+  ~Layout() {
+    vs_layout_free(&layout);
+  }
+  std::span<const vs_segment> segments() const {
+    return {layout.segments, layout.segment_count};
+  }
+  std::span<const vs_block> blocks(const vs_segment &segment) const {
+    return {layout.blocks + segment.first_block, segment.block_count};
+  }
+
+private:
+  vs_layout layout = {};
+};
+
+allocator::DeviceStats device_stats(c10::DeviceIndex gpu);
+void reset_accumulated_stats(c10::DeviceIndex gpu);
+void report_to_profiler(int gpu, void *pointer, int64_t size_bytes);
+std::vector<allocator::StreamSegmentSize> expandable_sizes(c10::DeviceIndex gpu);
+
+// Of one pool, or with zeros of all.
+allocator::SnapshotInfo take_snapshot(int gpu_count, c10::MempoolId_t pool);
+
+// ---- PyTorch's own recorder ----
+
+// NEVER while it is off, or gathers no stacks.
+extern std::atomic<allocator::RecordContext> recorded_context;
+
+// Gathering a stack may take the GIL, so it is done before the allocator's lock is. While one of
+// these lasts, the thread's events get that stack.
+class CallContext {
+public:
+  explicit CallContext(allocator::RecordContext least) {
+    if (recorded_context.load(std::memory_order_relaxed) >= least) gather();
+  }
+  CallContext(const CallContext &) = delete;
+  CallContext &operator=(const CallContext &) = delete;
+  ~CallContext() {
+    if (stack) withdraw();
+  }
+
+  std::shared_ptr<c10::GatheredContext> stack;
+
+private:
+  void gather();
+  void withdraw();
+  CallContext *outer = nullptr;
+};
+
+bool is_recording_history();
+void record_history(bool enabled, allocator::CreateContextFn gather, size_t max_entries,
+                    allocator::RecordContext when, bool clears);
+void record_annotation(const std::vector<std::pair<std::string, std::string>> &fields);
+void add_tracker(allocator::AllocatorTraceTracker tracker);
+
+} // namespace vs_adapter
+
+#endif

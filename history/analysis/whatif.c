@@ -1,0 +1,240 @@
+/* Each trial is a real heap on an imaginary GPU, and one replay feeds them all. A block is freed
+ * when its free completed in the recording, which accounts for other streams.
+ *
+ * A trace does not say that the cache was emptied, only that segments were released. They were for
+ * want of room if the request that follows has the same stack, or would not have fitted otherwise.
+ * Any other release is taken for the job's own doing, and is repeated in every trial. */
+#include "history/analysis/whatif.h"
+
+#include <stdlib.h>
+
+#include "allocator/heap/heap.h"
+#include "allocator/policy.h"
+#include "base/error.h"
+#include "base/stack_ids.h"
+
+/* Stands for no limit. Address space for an expandable segment is in proportion to it. */
+#define BOUNDLESS_BYTES ((uint64_t)4 << 40)
+
+/* ---- The imaginary GPU. As a driver does, it hands out whole pages of 2 MiB. ---- */
+
+typedef struct {
+  vs_device device;
+  uint64_t capacity_bytes;
+  uint64_t used_bytes;
+  uint64_t next_address;
+  vs_map sizes;
+} model_gpu;
+
+#define GPU(device) VS_CONTAINER(device, model_gpu, device)
+
+static int measure(vs_device *device, uint64_t *free_bytes, uint64_t *capacity_bytes) {
+  *capacity_bytes = GPU(device)->capacity_bytes;
+  *free_bytes = *capacity_bytes - GPU(device)->used_bytes;
+  return VS_OK;
+}
+
+static int reserve(vs_device *device, uint64_t size_bytes, uint64_t *address) {
+  if (GPU(device)->next_address > VS_MAX_REQUEST_BYTES) return VS_ERR_OUT_OF_MEMORY;
+  *address = GPU(device)->next_address;
+  GPU(device)->next_address += size_bytes;
+  return VS_OK;
+}
+
+static int map(vs_device *device, uint64_t address, uint64_t size_bytes, uint64_t *handle) {
+  if (size_bytes > GPU(device)->capacity_bytes - GPU(device)->used_bytes)
+    return VS_ERR_OUT_OF_MEMORY;
+  GPU(device)->used_bytes += *handle = size_bytes;
+  return VS_OK;
+}
+
+static int unmap(vs_device *device, uint64_t address, uint64_t size_bytes, uint64_t handle) {
+  GPU(device)->used_bytes -= size_bytes;
+  return VS_OK;
+}
+
+static int allocate(vs_device *device, uint64_t size_bytes, uint64_t *address) {
+  VS_TRY(map(device, 0, size_bytes, &(uint64_t){0}));
+  VS_TRY(reserve(device, size_bytes, address));
+  vs_need_memory(vs_map_put(&GPU(device)->sizes, *address, size_bytes) == VS_OK);
+  return VS_OK;
+}
+
+static int release(vs_device *device, uint64_t address) {
+  return unmap(device, address, vs_map_take(&GPU(device)->sizes, address), 0);
+}
+
+static int unreserve(vs_device *device, uint64_t address, uint64_t size_bytes) {
+  return VS_OK;
+}
+
+static int grant(vs_device *device, uint64_t address, uint64_t size_bytes, int gpu) {
+  return VS_OK;
+}
+
+static int synchronize(vs_device *device, int gpu) {
+  return VS_OK;
+}
+
+/* No stream's use is ever added, so there are no events. */
+static const vs_device_kind imaginary = {measure, allocate, release, reserve,    unreserve,
+                                         map,     unmap,    grant,   synchronize};
+
+/* ---- Trials ---- */
+
+typedef struct {
+  vs_pb_trial *result;
+  model_gpu gpu;
+  vs_heap heap;
+  vs_map addresses;        /* From the recording's to its own. */
+  bool has_ended;          /* It failed where the job had not, so what follows is unknown. */
+  uint64_t repeated_bytes; /* The size of the job's latest failure, if that happened again. */
+} trial;
+
+typedef struct {
+  vs_watcher watcher;
+  vs_whatif_course course;
+  trial *trials;
+  size_t count;
+  bool is_done;
+  bool is_estimated;
+  const vs_event *event; /* NULL during a layout. */
+  uint64_t peak_reserved_bytes;
+
+  /* The releases that have not been judged yet. */
+  bool has_releases;
+  uint32_t release_stack;
+  uint64_t reserved_before_bytes;
+} experiment;
+
+#define EACH_TRIAL(self, at)                                                                       \
+  for (trial * (at) = (self)->trials; (at) < (self)->trials + (self)->count; (at)++)
+
+static vs_pool pool_of(vs_lane lane) {
+  return (vs_pool){{lane.pool[0], lane.pool[1]}};
+}
+
+/* Returns 0 if it fails. A pool keeps one use until the recording shows that it was released. */
+static uint64_t request(trial *at, uint64_t size_bytes, vs_lane lane) {
+  vs_pool pool = pool_of(lane);
+  bool is_private =
+      (lane.pool[0] || lane.pool[1]) && vs_heap_begin_route(&at->heap, pool, NULL, NULL) == VS_OK;
+  uint64_t address;
+  int status = vs_heap_allocate(&at->heap, VS_MAX(size_bytes, 1), lane.stream, &address);
+  vs_need_memory(status != VS_ERR_HOST_MEMORY);
+  if (is_private) vs_heap_end_route(&at->heap, pool);
+  if (is_private && vs_heap_find_pool(&at->heap, pool)->uses > 1)
+    vs_heap_release_pool(&at->heap, pool);
+  return status < 0 ? 0 : address;
+}
+
+/* The job never had this block, so how long it would have kept it is unknown. */
+static void retry(experiment *self, uint64_t size_bytes, vs_lane lane) {
+  EACH_TRIAL (self, at) {
+    if (at->has_ended) continue;
+    uint64_t address = request(at, size_bytes, lane);
+    if (address) vs_heap_free(&at->heap, address);
+    at->result->failures_avoided += address != 0;
+    at->result->failures_repeated += address == 0;
+    at->repeated_bytes = address ? 0 : VS_MAX(size_bytes, 1);
+  }
+}
+
+static void on_block(vs_watcher *watcher, vs_replay *replay, vs_model_block *block, bool born) {
+  experiment *self = VS_CONTAINER(watcher, experiment, watcher);
+  if (self->is_done) return;
+  self->is_estimated |= !self->event;
+  EACH_TRIAL (self, at) {
+    if (at->has_ended) continue;
+    if (!born) {
+      vs_heap_free(&at->heap, vs_map_take(&at->addresses, block->address));
+      continue;
+    }
+    uint64_t address = request(at, block->requested_bytes,
+                               self->event ? self->event->lane : (vs_lane){block->stream});
+    at->has_ended = !address;
+    at->result->failed_size_bytes = block->requested_bytes;
+    if (address) vs_need_memory(vs_map_put(&at->addresses, block->address, address) == VS_OK);
+  }
+}
+
+static bool is_release(vs_action action) {
+  return action == VS_ACTION_SEGMENT_FREE || action == VS_ACTION_SEGMENT_UNMAP;
+}
+
+static bool made_room_for(const experiment *self, const vs_event *next) {
+  if (next->action == VS_ACTION_OOM) return true;
+  if (next->action != VS_ACTION_SEGMENT_ALLOC && next->action != VS_ACTION_SEGMENT_MAP)
+    return false;
+  if (self->release_stack >= VS_FIRST_STACK && next->stack >= VS_FIRST_STACK)
+    return self->release_stack == next->stack;
+  return self->course.usable_bytes &&
+         self->reserved_before_bytes + next->size_bytes > self->course.usable_bytes;
+}
+
+static void before_event(vs_watcher *watcher, vs_replay *replay, const vs_event *event) {
+  experiment *self = VS_CONTAINER(watcher, experiment, watcher);
+  self->event = event;
+  if (self->is_done) return;
+  if (is_release(event->action)) {
+    if (!self->has_releases) self->reserved_before_bytes = replay->model.totals.reserved_bytes;
+    self->has_releases = true;
+    self->release_stack = event->stack;
+    if (event->lane.pool[0] || event->lane.pool[1])
+      EACH_TRIAL (self, at) vs_heap_release_pool(&at->heap, pool_of(event->lane));
+    return;
+  }
+  if (self->has_releases && !made_room_for(self, event))
+    EACH_TRIAL (self, at) vs_heap_empty_cache(&at->heap, NULL);
+  self->has_releases = false;
+  if (event->action != VS_ACTION_OOM) return;
+  retry(self, event->size_bytes, event->lane);
+  self->is_done = replay->ooms + 1 == self->course.last_oom;
+}
+
+static void after_step(vs_watcher *watcher, vs_replay *replay, const vs_event *event) {
+  experiment *self = VS_CONTAINER(watcher, experiment, watcher);
+  self->event = NULL;
+  if (!self->is_done) vs_raise_to(&self->peak_reserved_bytes, replay->model.totals.reserved_bytes);
+}
+
+static void begin_trial(trial *at, vs_pb_trial *result) {
+  vs_settings settings;
+  vs_settings_parse(result->setting, &settings);
+  uint64_t capacity_bytes =
+      result->capacity_bytes ? VS_MIN(result->capacity_bytes, BOUNDLESS_BYTES) : BOUNDLESS_BYTES;
+  *at = (trial){result, {{&imaginary}, capacity_bytes, .next_address = VS_SEGMENT_STEP_BYTES}};
+  vs_heap_begin(&at->heap, &at->gpu.device, &settings);
+  if (settings.fraction > 0) vs_heap_set_fraction(&at->heap, settings.fraction);
+}
+
+static void end_trial(const experiment *self, trial *at) {
+  vs_stats stats = vs_heap_stats(&at->heap);
+  vs_pb_trial *result = at->result;
+  result->peak_reserved_bytes = stats.peak_reserved_bytes;
+  result->peak_allocated_bytes = stats.peak_allocated_bytes;
+  result->retries = stats.retries;
+  result->recorded_peak_reserved_bytes = self->peak_reserved_bytes;
+  result->estimated = self->is_estimated;
+  result->oom = at->has_ended || at->repeated_bytes;
+  if (!at->has_ended) result->failed_size_bytes = at->repeated_bytes;
+  vs_heap_abandon(&at->heap);
+  vs_map_free(&at->addresses);
+  vs_map_free(&at->gpu.sizes);
+}
+
+void vs_whatif_run(const vs_track *track, const vs_whatif_course *course, vs_pb_trial **results,
+                   size_t count) {
+  /* A heap's gauge wants a cache line of its own. */
+  trial *trials = aligned_alloc(alignof(trial), count * sizeof *trials);
+  vs_need_memory(trials);
+  experiment self = {{before_event, after_step, on_block}, *course, trials, count};
+  for (size_t i = 0; i < count; i++) begin_trial(&trials[i], results[i]);
+  vs_replay replay;
+  vs_history_replay(track, &replay, &self.watcher);
+  self.is_estimated |= replay.gap_count > 0;
+  vs_replay_free(&replay);
+  if (course->last_request_bytes) retry(&self, course->last_request_bytes, (vs_lane){0});
+  EACH_TRIAL (&self, at) end_trial(&self, at);
+  free(trials);
+}

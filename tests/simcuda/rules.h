@@ -1,0 +1,79 @@
+/* What a real driver insists on, by the CUDA driver API's documentation: contexts, streams and
+ * their capture, events, and mappings. Both APIs go through these. */
+#ifndef SIMCUDA_RULES_H
+#define SIMCUDA_RULES_H
+
+#include "device.h"
+
+#define SIM_TRY(call)                                                                              \
+  do {                                                                                             \
+    int sim_error = (call);                                                                        \
+    if (sim_error) return sim_error;                                                               \
+  } while (0)
+
+/* The same numbers in both APIs. */
+enum {
+  SIM_NOT_INITIALIZED = 3,
+  SIM_INVALID_DEVICE = 101,
+  SIM_INVALID_CONTEXT = 201,
+  SIM_INVALID_HANDLE = 400,
+  SIM_ILLEGAL_STATE = 401,
+  SIM_NOT_READY = 600,
+  SIM_ILLEGAL_ADDRESS = 700,
+  SIM_CAPTURE_UNSUPPORTED = 900,
+  SIM_CAPTURE_INVALIDATED = 901,
+  SIM_CAPTURE_IMPLICIT = 906,
+  SIM_CAPTURED_EVENT = 907,
+};
+
+/* ---- Contexts, in driver.c ---- */
+
+/* Whether the thread has a current context. It is then sim_current_device's primary one. */
+extern _Thread_local bool sim_has_context;
+extern atomic_bool sim_is_initialized;
+
+/* ---- streams.c. A NULL stream is the current device's default one. ---- */
+
+enum { SIM_MODE_GLOBAL, SIM_MODE_THREAD_LOCAL, SIM_MODE_RELAXED };
+
+/* One that is `blocking` synchronizes with the default stream. */
+void *sim_new_stream(bool blocking);
+int sim_destroy_stream(void *stream);
+int sim_query_stream(void *stream);
+int sim_synchronize_stream(void *stream);
+int sim_synchronize_device(void);
+
+void *sim_new_event(void);
+int sim_record_event(void *event, void *stream);
+int sim_query_event(void *event, bool waits);
+int sim_wait_for_event(void *stream, void *event);
+
+int sim_exchange_mode(int mode);
+int sim_begin_capture(void *stream, int mode);
+int sim_end_capture(void *stream);
+
+/* The status is 0 for none, 1 for active and 2 for invalidated. */
+int sim_capture_status(void *stream, int *status, unsigned long long *id);
+
+/* For a call that is "potentially unsafe" during a capture. A refusal invalidates the capture. */
+int sim_allow_unsafe(void);
+
+/* ---- mappings.c ---- */
+
+/* Whether the current device may touch these bytes. */
+bool sim_is_mapped(uintptr_t address, size_t size_bytes);
+
+/* ---- For tests ---- */
+
+/* While it is stalled, that one stream's work is not done. */
+void simcuda_stall(void *stream, int is_stalled);
+
+typedef struct {
+  atomic_uint streams_made;
+  atomic_uint capture_queries;
+  atomic_uint contexts_used; /* One bit for each device. */
+} simcuda_counts;
+
+extern simcuda_counts simcuda_count;
+
+#endif

@@ -1,0 +1,248 @@
+/* Streams, events and graph capture. Work is done at once, unless a test says otherwise. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "rules.h"
+
+enum { MAX_STREAMS = 4096, FIRST_HANDLE = 0x1000, HANDLE_STEP = 16, LAST_SPECIAL_HANDLE = 2 };
+
+typedef struct capture {
+  struct capture *next;
+  unsigned long long id;
+  struct stream *origin;
+  pthread_t thread;
+  int mode;
+  bool is_invalidated;
+} capture;
+
+typedef struct stream {
+  int device;
+  bool exists;
+  bool is_blocking;
+  bool is_stalled;
+  capture *capture;
+} stream;
+
+typedef struct event {
+  struct event *next; /* All are kept, so that none counts as leaked. */
+  int device;
+  stream *recorded_on;
+  unsigned long long capture_id; /* Of the capture that it was last recorded in, or 0. */
+} event;
+
+simcuda_counts simcuda_count;
+static _Thread_local int thread_mode;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Covers the rest. */
+static stream streams[MAX_STREAMS];
+static stream default_streams[SIM_MAX_DEVICES];
+static size_t stream_count;
+static event *events;
+static capture *captures;
+static unsigned long long capture_count;
+
+static int unlock_with(int result) {
+  pthread_mutex_unlock(&lock);
+  return result;
+}
+
+#define LOCKED(call) (pthread_mutex_lock(&lock), unlock_with(call))
+
+/* NULL if it is no stream. */
+static stream *stream_of(void *handle) {
+  if ((uintptr_t)handle <= LAST_SPECIAL_HANDLE) {
+    default_streams[sim_current_device].device = sim_current_device;
+    return &default_streams[sim_current_device];
+  }
+  uintptr_t index = ((uintptr_t)handle - FIRST_HANDLE) / HANDLE_STEP;
+  return index < stream_count && streams[index].exists ? &streams[index] : NULL;
+}
+
+void *sim_new_stream(bool blocking) {
+  simcuda_count.streams_made++;
+  pthread_mutex_lock(&lock);
+  size_t index = stream_count++;
+  if (index == MAX_STREAMS) abort();
+  streams[index] = (stream){sim_current_device, true, blocking};
+  pthread_mutex_unlock(&lock);
+  return (void *)(FIRST_HANDLE + HANDLE_STEP * index);
+}
+
+static int destroy(stream *gone) {
+  if (gone) gone->exists = false;
+  return gone ? SIM_OK : SIM_INVALID_HANDLE;
+}
+
+int sim_destroy_stream(void *handle) {
+  return LOCKED(destroy(stream_of(handle)));
+}
+
+void simcuda_stall(void *handle, int is_stalled) {
+  pthread_mutex_lock(&lock);
+  stream_of(handle)->is_stalled = is_stalled;
+  pthread_mutex_unlock(&lock);
+}
+
+/* ---- Capture ---- */
+
+static int invalidate(capture *broken, int error) {
+  broken->is_invalidated = true;
+  return error;
+}
+
+/* The capture that using the default stream would implicitly depend on, or NULL. */
+static capture *implicit_capture(const stream *used) {
+  for (capture *at = captures; at && !used->exists; at = at->next)
+    if (at->origin->is_blocking && at->origin->device == used->device) return at;
+  return NULL;
+}
+
+int sim_exchange_mode(int mode) {
+  int previous = thread_mode;
+  thread_mode = mode;
+  return previous;
+}
+
+static int allow_unsafe(void) {
+  for (capture *at = captures; at && thread_mode != SIM_MODE_RELAXED; at = at->next) {
+    bool is_ours = pthread_equal(at->thread, pthread_self());
+    if (is_ours ? at->mode != SIM_MODE_RELAXED
+                : at->mode == SIM_MODE_GLOBAL && thread_mode == SIM_MODE_GLOBAL)
+      return invalidate(at, SIM_CAPTURE_UNSUPPORTED);
+  }
+  return SIM_OK;
+}
+
+int sim_allow_unsafe(void) {
+  return LOCKED(allow_unsafe());
+}
+
+static int begin_capture(stream *origin, int mode) {
+  if (!origin) return SIM_INVALID_HANDLE;
+  if (!origin->exists) return SIM_CAPTURE_UNSUPPORTED;
+  if (origin->capture) return SIM_ILLEGAL_STATE;
+  if (!(origin->capture = malloc(sizeof(capture)))) abort();
+  *origin->capture = (capture){captures, ++capture_count, origin, pthread_self(), mode};
+  captures = origin->capture;
+  return SIM_OK;
+}
+
+int sim_begin_capture(void *handle, int mode) {
+  return LOCKED(begin_capture(stream_of(handle), mode));
+}
+
+static int end_capture(stream *origin) {
+  capture *ended = origin ? origin->capture : NULL;
+  if (!ended || ended->origin != origin) return SIM_ILLEGAL_STATE;
+  for (size_t i = 0; i < stream_count; i++)
+    if (streams[i].capture == ended) streams[i].capture = NULL;
+  capture **link = &captures;
+  while (*link != ended) link = &(*link)->next;
+  *link = ended->next;
+  int error = ended->is_invalidated ? SIM_CAPTURE_INVALIDATED : SIM_OK;
+  free(ended);
+  return error;
+}
+
+int sim_end_capture(void *handle) {
+  return LOCKED(end_capture(stream_of(handle)));
+}
+
+static int capture_status(const stream *asked, int *status, unsigned long long *id) {
+  if (!asked) return SIM_INVALID_HANDLE;
+  if (implicit_capture(asked)) return SIM_CAPTURE_IMPLICIT;
+  *status = asked->capture ? 1 + asked->capture->is_invalidated : 0;
+  if (id && asked->capture) *id = asked->capture->id;
+  return SIM_OK;
+}
+
+int sim_capture_status(void *handle, int *status, unsigned long long *id) {
+  simcuda_count.capture_queries++;
+  return LOCKED(capture_status(stream_of(handle), status, id));
+}
+
+/* ---- Waiting ---- */
+
+static int query_stream(const stream *asked, bool waits) {
+  if (!asked) return SIM_INVALID_HANDLE;
+  if (asked->capture) return invalidate(asked->capture, SIM_CAPTURE_UNSUPPORTED);
+  if (implicit_capture(asked)) return invalidate(implicit_capture(asked), SIM_CAPTURE_IMPLICIT);
+  return !waits && (sim_is_busy || asked->is_stalled) ? SIM_NOT_READY : SIM_OK;
+}
+
+int sim_query_stream(void *handle) {
+  return LOCKED(query_stream(stream_of(handle), false));
+}
+
+int sim_synchronize_stream(void *handle) {
+  return LOCKED(query_stream(stream_of(handle), true));
+}
+
+/* It conflicts with a capture in any mode. */
+static int synchronize_device(void) {
+  for (capture *at = captures; at; at = at->next)
+    if (at->origin->device == sim_current_device) return invalidate(at, SIM_CAPTURE_UNSUPPORTED);
+  return SIM_OK;
+}
+
+int sim_synchronize_device(void) {
+  return LOCKED(synchronize_device());
+}
+
+/* ---- Events ---- */
+
+void *sim_new_event(void) {
+  event *made = malloc(sizeof *made);
+  if (!made) abort();
+  pthread_mutex_lock(&lock);
+  *made = (event){events, sim_current_device};
+  events = made;
+  pthread_mutex_unlock(&lock);
+  return made;
+}
+
+static int record(event *recorded, stream *on) {
+  if (!recorded || !on || recorded->device != on->device) return SIM_INVALID_HANDLE;
+  if (implicit_capture(on)) return invalidate(implicit_capture(on), SIM_CAPTURE_IMPLICIT);
+  recorded->recorded_on = on;
+  recorded->capture_id = on->capture ? on->capture->id : 0;
+  return SIM_OK;
+}
+
+int sim_record_event(void *recorded, void *handle) {
+  return LOCKED(record(recorded, stream_of(handle)));
+}
+
+static capture *capture_of(const event *recorded) {
+  capture *at = captures;
+  while (at && at->id != recorded->capture_id) at = at->next;
+  return at;
+}
+
+static int query_event(const event *asked, bool waits) {
+  if (!asked) return SIM_INVALID_HANDLE;
+  if (asked->capture_id)
+    return capture_of(asked) ? invalidate(capture_of(asked), SIM_CAPTURED_EVENT)
+                             : SIM_CAPTURED_EVENT;
+  SIM_TRY(allow_unsafe());
+  return !waits && (sim_is_busy || (asked->recorded_on && asked->recorded_on->is_stalled))
+             ? SIM_NOT_READY
+             : SIM_OK;
+}
+
+int sim_query_event(void *asked, bool waits) {
+  return LOCKED(query_event(asked, waits));
+}
+
+/* A stream that waits for an event of a capture joins that capture. */
+static int wait_for_event(stream *waiting, const event *awaited) {
+  if (!waiting || !awaited) return SIM_INVALID_HANDLE;
+  capture *joined = capture_of(awaited);
+  if (joined && !waiting->exists) return invalidate(joined, SIM_CAPTURE_IMPLICIT);
+  if (joined) waiting->capture = joined;
+  return SIM_OK;
+}
+
+int sim_wait_for_event(void *handle, void *awaited) {
+  return LOCKED(wait_for_event(stream_of(handle), awaited));
+}
