@@ -70,8 +70,16 @@ static void *collect(void *argument) {
   }
 }
 
-static void start(operation *tag, const grpc_op *steps, size_t count) {
+/* gRPC orders what we wrote to a tag before the collector's use of it, but ThreadSanitizer cannot
+ * see inside gRPC. This lock it can see. */
+static void hand_over(operation *tag, vs_rpc_server *server) {
+  pthread_mutex_lock(&server->lock);
   tag->active = true;
+  pthread_mutex_unlock(&server->lock);
+}
+
+static void start(operation *tag, const grpc_op *steps, size_t count) {
+  hand_over(tag, tag->call->server);
   /* It fails only for a misuse of the API. */
   if (grpc_call_start_batch(tag->call->call, steps, count, tag, NULL) != GRPC_CALL_OK) abort();
 }
@@ -154,7 +162,7 @@ static void accept_next(vs_rpc_server *server) {
   if (server->stopping) return;
   vs_rpc_call *call = vs_alloc(1, sizeof *call);
   call->server = server;
-  call->accepting = (operation){.on_done = on_accepted, .call = call, .active = true};
+  call->accepting = (operation){.on_done = on_accepted, .call = call};
   call->reading = (operation){.on_done = on_read, .call = call};
   call->writing = (operation){.on_done = on_written, .call = call};
   call->closing = (operation){.on_done = on_closed, .call = call};
@@ -162,6 +170,7 @@ static void accept_next(vs_rpc_server *server) {
   STAILQ_INIT(&call->queue);
   grpc_call_details_init(&call->details);
   server->call_count++;
+  hand_over(&call->accepting, server);
   grpc_server_request_call(server->server, &call->call, &call->details, &call->headers,
                            server->queue, server->queue, &call->accepting);
 }
@@ -258,7 +267,8 @@ int vs_rpc_server_start(const char *address, vs_rpc_host host, vs_rpc_server **s
 }
 
 void vs_rpc_server_stop(vs_rpc_server *server) {
-  server->stopping = server->shutting_down.active = true;
+  server->stopping = true;
+  hand_over(&server->shutting_down, server);
   grpc_server_shutdown_and_notify(server->server, server->queue, &server->shutting_down);
 }
 

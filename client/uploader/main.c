@@ -60,6 +60,7 @@ int main(void) {
   for (size_t i = 0; i < VS_COUNT(stages); i++) {
     pthread_t thread;
     if (pthread_create(&thread, NULL, stages[i], channel) != 0) _exit(1);
+    pthread_detach(thread);
   }
   vs_channel_wait_for_end(channel);
   prctl(PR_SET_NAME, VS_UPLOADER_DRAINING_NAME);

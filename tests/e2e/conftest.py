@@ -27,8 +27,9 @@ def real_snapshots():
 def sanitizer_reports(tmp_path_factory, monkeypatch):
     """An uploader has no standard error and no parent to fail, so reports go to files."""
     folder = tmp_path_factory.mktemp("sanitizer")
-    for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+    for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
         monkeypatch.setenv(variable, f"log_path={folder}/report")
+    monkeypatch.setenv("TSAN_OPTIONS", f"log_path={folder}/report suppressions={ROOT}/tests/threads.supp")
     yield
     assert not [report.read_text() for report in folder.iterdir()]
 

@@ -7,6 +7,7 @@
 #include "exporters/pytorch/export.h"
 #include "exporters/pytorch/import.h"
 #include "history/codec.h"
+#include "history/analysis/diagnose.h"
 
 static void check_track(const vs_track *track) {
   vs_arena arena = {0};
@@ -35,7 +36,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   /* As if among many ranks, which keeps its tables small. */
   vs_report *report = vs_report_begin(nowhere, 256, false);
   vs_report_add(report, &history);
-  vs_report_end(report, &history.arena);
+  vs_pb_findings *findings = VS_PB_NEW(&history.arena, findings);
+  vs_pb_ooms *ooms = VS_PB_NEW(&history.arena, ooms);
+  vs_diagnose(&history.arena, &history, findings, ooms);
+  vs_report_end(report, findings, ooms, &history.arena);
   vs_history_free(&history);
   return 0;
 }
