@@ -6,8 +6,8 @@
 #include "exporters/html/report.h"
 #include "exporters/pytorch/export.h"
 #include "exporters/pytorch/import.h"
-#include "history/codec.h"
 #include "history/analysis/diagnose.h"
+#include "history/codec.h"
 
 static void check_track(const vs_track *track) {
   vs_arena arena = {0};

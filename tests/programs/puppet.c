@@ -45,14 +45,18 @@ static _Atomic uint64_t outside_bytes;
 
 /* Steps under a large swing, and keeps as much at each as it has been told to. */
 static void *train_for_two_minutes(void *unused) {
-  int (*allocate_outside)(void **, size_t) =
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemAlloc_v2");
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+  int (*allocate_outside)(void **, size_t) = dlsym(driver, "cuMemAlloc_v2");
+  int (*retain_context)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
+  int (*use_context)(void *) = dlsym(driver, "cuCtxSetCurrent");
+  void *context;
   for (int i = 0; i < 6000; i++, usleep(20000)) {
     void *pointer;
     vs_malloc(&pointer, (size_t)(100 + i % 7) << 20, 0, NULL);
     vs_free(pointer);
     if (leak_bytes) vs_malloc(&pointer, leak_bytes, 0, NULL); /* site: leak */
-    if (outside_bytes) allocate_outside(&pointer, outside_bytes);
+    if (outside_bytes && retain_context(&context, 0) == 0 && use_context(context) == 0)
+      allocate_outside(&pointer, outside_bytes);
     vs_step();
   }
   return NULL;
