@@ -28,7 +28,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(package grpc gpr libprotobuf-c libuv sqlite3 libzstd zlib libdw jansson libcrypto)
+foreach(package grpc gpr libprotobuf-c libuv sqlite3 libzstd zlib libdw jansson libcrypto libssl libpq libcurl expat)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 find_library(HTTP_PARSER http_parser REQUIRED)
@@ -73,7 +73,7 @@ target_link_libraries(vs_core PUBLIC vs_heap PkgConfig::libprotobuf-c PkgConfig:
                                      PkgConfig::jansson PkgConfig::libcrypto)
 vs_embeds(exporters/html/page.c exporters/html/common/*)
 vs_embeds(exporters/html/report.c exporters/html/viewer/*)
-vs_embeds(exporters/html/fleet_page.c exporters/html/fleet/*)
+vs_embeds(exporters/html/fleet_page.c exporters/html/fleet/* exporters/html/sign_in/*)
 
 vs_glob(sources rpc/*.c)
 add_library(vs_rpc STATIC ${sources})
@@ -81,8 +81,9 @@ target_link_libraries(vs_rpc PUBLIC vs_core PkgConfig::grpc PkgConfig::gpr)
 
 vs_glob(sources server/*.c)
 add_library(vs_server STATIC ${sources})
-target_link_libraries(vs_server PUBLIC vs_rpc PkgConfig::libuv PkgConfig::sqlite3 ${HTTP_PARSER})
-vs_embeds(server/store/catalog.c server/store/*.sql)
+target_link_libraries(vs_server PUBLIC vs_rpc PkgConfig::libuv PkgConfig::sqlite3 PkgConfig::libssl PkgConfig::libpq
+                                       PkgConfig::libcurl PkgConfig::expat ${HTTP_PARSER})
+vs_embeds(server/store/statements.c server/store/*.sql)
 
 vs_glob(sources client/uploader/*.c client/channel/*.c)
 add_executable(vramscope-uploader ${sources})
@@ -90,9 +91,11 @@ target_link_libraries(vramscope-uploader PRIVATE vs_rpc PkgConfig::libdw :libstd
 set_target_properties(vramscope-uploader PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
 
 vs_glob(sources cli/*.c)
-add_executable(vs_cli ${sources} client/uploader/identity.c)
+add_executable(vs_cli ${sources} client/uploader/identity.c client/uploader/spool.c)
 target_link_libraries(vs_cli PRIVATE vs_server)
 set_target_properties(vs_cli PROPERTIES OUTPUT_NAME vramscope)
+
+include(cmake/Install.cmake)
 
 # ---- The demo: example jobs, and a driver to run them on where there is no GPU ----
 

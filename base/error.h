@@ -4,6 +4,13 @@
 
 #include <vramscope.h>
 
+/* Codes that no public function returns. */
+enum {
+  VS_ERR_UNAUTHENTICATED = -101,
+  VS_ERR_DENIED = -102,
+  VS_ERR_OVER_LIMIT = -103,
+};
+
 #define VS_PRINTF(text_index) __attribute__((format(printf, text_index, (text_index) + 1)))
 
 /* The arguments may include vs_last_error(). */

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/id.h"
@@ -26,6 +27,12 @@ bool vs_is_folder(const char *path) {
   return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+char *vs_absolute_path(vs_arena *arena, const char *path) {
+  char here[PATH_MAX];
+  return *path == '/' || !getcwd(here, sizeof here) ? vs_arena_text(arena, path)
+                                                    : vs_arena_format(arena, "%s/%s", here, path);
+}
+
 int vs_file_begin(vs_new_file *file, const char *path) {
   struct stat status;
   bool in_place = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
@@ -35,7 +42,7 @@ int vs_file_begin(vs_new_file *file, const char *path) {
   if (!in_place) {
     const char *slash = strrchr(file->path, '/');
     int folder_length = slash ? (int)(slash + 1 - file->path) : 0;
-    VS_TRY(vs_path(file->temporary, "%.*s.vramscope-%s.part", folder_length, file->path,
+    VS_TRY(vs_path(file->temporary, "%.*s" VS_PART_PREFIX "%s.part", folder_length, file->path,
                    vs_id_of(vs_random()).text));
   }
   file->stream = in_place ? fopen(path, "we") : fopen(file->temporary, "wxe");
@@ -122,4 +129,37 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 void vs_folder_remove(const char *path) {
   nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+int vs_folder_check_room(const char *path, uint64_t size_bytes, uint64_t reserve_bytes) {
+  struct statvfs disk;
+  if (statvfs(path, &disk) < 0 || disk.f_blocks == 0) return VS_OK;
+  uint64_t kept_bytes = VS_MIN(reserve_bytes, disk.f_blocks / 10 * disk.f_frsize);
+  if (disk.f_bavail * disk.f_frsize >= size_bytes + kept_bytes) return VS_OK;
+  return vs_fail(VS_ERR_IO, "the disk that holds %s is full", path);
+}
+
+int vs_file_read(const char *path, size_t most_bytes, vs_arena *arena, vs_bytes *contents) {
+  FILE *file = fopen(path, "re");
+  if (!file) return vs_fail_errno("cannot read %s", path);
+  uint8_t *data = vs_resize(NULL, most_bytes + 1, 1);
+  size_t size = fread(data, 1, most_bytes + 1, file);
+  int status = ferror(file) ? vs_fail_errno("cannot read %s", path) : VS_OK;
+  if (size > most_bytes)
+    status = vs_fail(VS_ERR_INVALID, "%s has over %zu bytes", path, most_bytes);
+  *contents = (vs_bytes){memcpy(vs_arena_alloc(arena, size + 1, 1), data, size), size};
+  free(data);
+  fclose(file);
+  return status;
+}
+
+int vs_file_read_text(const char *path, size_t most_bytes, vs_arena *arena, char **text) {
+  static const char mark[] = "\xEF\xBB\xBF";
+  vs_bytes contents;
+  VS_TRY(vs_file_read(path, most_bytes, arena, &contents));
+  *text = (char *)contents.data;
+  if (strlen(*text) != contents.size)
+    return vs_fail(VS_ERR_INVALID, "%s is not UTF-8 text; it may be UTF-16", path);
+  if (vs_text_starts_with(*text, mark)) *text += strlen(mark);
+  return VS_OK;
 }

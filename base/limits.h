@@ -31,6 +31,8 @@
 #define VS_RESYNC_INTERVAL_MS 100
 #define VS_EMPTY_CACHE_TIMEOUT_MS 3000
 #define VS_CAPTURE_TIMEOUT_MS 2000 /* The longest that a snapshot waits for room in a ring. */
+#define VS_FIRST_REVIVAL_MS 1000   /* The least time from one uploader to the next. It doubles. */
+#define VS_LONGEST_REVIVAL_MS 60000
 #define VS_EXIT_TIMEOUT_MS 5000
 
 /* The uploader */
@@ -39,17 +41,40 @@
 #define VS_BATCH_INTERVAL_MS 1500 /* For when the job sends no counters. */
 #define VS_MAX_EARLY_MARKS 256
 #define VS_MAX_DRAFTS 32
-#define VS_OUTBOX_BYTES (64 * VS_MIB)
+#define VS_OUTBOX_BYTES (64 * VS_MIB) /* In memory, where the spool cannot be used. */
+#define VS_SPOOL_BYTES (256 * VS_MIB)
+#define VS_SPOOLS_ON_A_NODE 16 /* Times the size of one: what all of a user's may take together.   \
+                                */
+#define VS_SPOOL_RESERVE_BYTES (1024 * VS_MIB)
+#define VS_SPOOL_AFTER_MS 3000
+#define VS_SPOOL_AFTER_BYTES (4 * VS_MIB)
+#define VS_REPEATED_SYMBOL_FRAMES 1024 /* In one batch. */
 #define VS_MAX_INLINE_DEPTH 32
 #define VS_RECONNECT_MIN_MS 100
 #define VS_RECONNECT_MAX_MS 2000
 #define VS_LINGER_MS 3000 /* After the job's end, with no aggregator to be reached. */
+#define VS_PATIENCE_MS                                                                             \
+  10000 /* Or with one that acknowledges nothing, if the rest can be spooled. */
 #define VS_DRAIN_TIMEOUT_MS 60000
 
 /* The aggregator */
 #define VS_MAX_MESSAGE_BYTES (64 * VS_MIB)
 #define VS_MAX_EXPANDED_BYTES (64 * VS_MIB)
 #define VS_MAX_DECODED_BYTES (512 * VS_MIB)
+#define VS_MAX_BATCH_EXPANDED_BYTES (256 * VS_MIB)
+#define VS_MAX_BATCH_PARTS 16384
+#define VS_MAX_PROCESSES 20000
+#define VS_MAX_OTHER_CALLS 4096
+#define VS_MAX_WATCHES 256
+#define VS_MAX_CALLS_A_CONNECTION 1024
+#define VS_MAX_METADATA_BYTES (16 * VS_KIB)
+#define VS_REQUEST_TIMEOUT_MS 10000 /* For a handshake, and then for the request or the hello. */
+#define VS_SEND_TIMEOUT_MS 30000    /* For a client to take each message, or each MiB. */
+#define VS_IDLE_CONNECTION_MS 30000
+#define VS_GROUP_BYTES (32 * VS_MIB)
+#define VS_STORE_RETRY_MS 500
+#define VS_STORE_PATIENCE_MS 60000
+#define VS_STREAM_UNANALYSED_BYTES (16 * VS_MIB) /* This and the next count frames as expanded. */
 #define VS_STREAM_BACKLOG_BYTES (4 * VS_MIB)
 #define VS_STREAM_BACKLOG_BATCHES 64
 #define VS_COMMIT_INTERVAL_MS 50
@@ -60,15 +85,39 @@
 #define VS_UPKEEP_INTERVAL_MS 2000
 #define VS_MAX_GAPS 256
 #define VS_MAX_READ_FRAMES 8192 /* Of one stored stack. */
-#define VS_BLOB_GRACE_MS                                                                           \
-  600000 /* An unused blob is kept this long, for readers that had listed it. */
+#define VS_MAX_CLIENT_TASKS 64
 #define VS_MAX_QUEUED_TASKS 256
 #define VS_ENDED_SERIES_MS (15 * 60 * 1000)
 #define VS_FILE_PIECE_BYTES (1 * VS_MIB)
 #define VS_HTTP_MAX_CONNECTIONS 512
 #define VS_HTTP_MAX_URL_BYTES 4096
-#define VS_HTTP_IDLE_MS 30000
+#define VS_HTTP_MAX_REQUEST_BYTES (32 * VS_KIB)
 #define VS_SHUTDOWN_TIMEOUT_MS 2000
+
+/* Access */
+#define VS_MAX_TOKENS 256
+#define VS_MIN_TOKEN_BYTES 16
+#define VS_MAX_TOKEN_BYTES 400
+#define VS_MAX_TOKEN_NAME_BYTES 64
+#define VS_MAX_SECRET_FILE_BYTES (1 * VS_MIB)
+#define VS_PROCESS_SECRET_BYTES 16
+#define VS_SIGN_IN_SECONDS (12 * 3600)
+
+/* The store */
+#define VS_DISK_RESERVE_BYTES (256 * VS_MIB)
+#define VS_BLOB_GRACE_MS 600000 /* For other replicas' readers, which may have listed it. */
+#define VS_STRAY_SEARCH_INTERVAL_MS 3600000
+#define VS_COMPACT_AFTER_MS (5 * 60 * 1000)
+#define VS_COMPACTION_BYTES (128 * VS_MIB)
+#define VS_COMPACTION_BLOBS 8192
+#define VS_SMALL_CHUNK_BYTES (512 * VS_KIB) /* Expanded. */
+#define VS_TRIM_BYTES (64 * VS_MIB)
+#define VS_RECENT_BLOBS_BYTES (64 * VS_MIB)
+#define VS_S3_ATTEMPTS 4
+#define VS_MAIL_INTERVAL_MS 100
+#define VS_BEAT_INTERVAL_MS 1000
+#define VS_REPLICA_SILENCE_MS 10000
+#define VS_RULES_INTERVAL_MS 10000
 
 /* Leaks and out-of-memory events */
 #define VS_LEAK_MIN_AGE_MS (5 * 60 * 1000)

@@ -61,6 +61,10 @@ bool vs_text_starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+void vs_text_hex(char *digits, const uint8_t *bytes, size_t count) {
+  for (size_t i = 0; i < count; i++) snprintf(digits + 2 * i, 3, "%02x", bytes[i]);
+}
+
 const char *vs_env(const char *name) {
   const char *value = getenv(name);
   return value && *value ? value : NULL;

@@ -19,6 +19,9 @@ void vs_text_copy(char *to, size_t size, const char *from);
 
 bool vs_text_starts_with(const char *text, const char *prefix);
 
+/* Writes two digits for each byte, and a NUL. */
+void vs_text_hex(char *digits, const uint8_t *bytes, size_t count);
+
 /* An environment variable, or NULL if it is unset or empty. */
 const char *vs_env(const char *name);
 

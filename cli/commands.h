@@ -19,6 +19,12 @@ int vs_cli_start(vs_invocation *invocation);
 int vs_cli_stop(vs_invocation *invocation);
 int vs_cli_snapshot(vs_invocation *invocation);
 int vs_cli_reset_peak(vs_invocation *invocation);
+int vs_cli_delete(vs_invocation *invocation);
+
+/* stores.c */
+int vs_cli_serve(vs_invocation *invocation);
+int vs_cli_backup(vs_invocation *invocation);
+int vs_cli_migrate(vs_invocation *invocation);
 
 /* orders.c */
 int vs_cli_rules(vs_invocation *invocation);
@@ -36,6 +42,7 @@ int vs_cli_report(vs_invocation *invocation);
 int vs_cli_top(vs_invocation *invocation);
 int vs_cli_whatif(vs_invocation *invocation);
 int vs_cli_import(vs_invocation *invocation);
+int vs_cli_deliver(vs_invocation *invocation);
 int vs_cli_diff(vs_invocation *invocation);
 
 #endif

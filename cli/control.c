@@ -1,4 +1,4 @@
-/* The commands that act on running processes. */
+/* The commands that act on processes. */
 #include "base/limits.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -26,7 +26,7 @@ static int read_common_flags(vs_invocation *invocation, vs_pb_selector **selecto
   return VS_OK;
 }
 
-static void describe(vs_table *table, const vs_pb_answer *answer) {
+static void describe(vs_table *table, const vs_pb_answer *answer, bool only_note) {
   char size[VS_FORMAT_BYTES_SIZE];
   const char *outcome =
       vs_arena_format(&table->arena, "the peak was %s",
@@ -37,6 +37,8 @@ static void describe(vs_table *table, const vs_pb_answer *answer) {
     outcome = vs_arena_format(&table->arena, "snapshot %s", answer->snapshot_id);
   if (!answer->ok)
     vs_table_add(table, "failed: %s", answer->error);
+  else if (only_note)
+    vs_table_add(table, "%s", answer->note);
   else
     vs_table_add(table, "%s%s%s", outcome, *answer->note ? "; " : "", answer->note);
 }
@@ -48,7 +50,8 @@ static int report(vs_invocation *invocation, const vs_pb_command_response *respo
     vs_table table = vs_table_begin((const char *[]){VS_PROCESS_HEADINGS, "RESULT", NULL});
     for (size_t i = 0; i < response->n_results; i++) {
       vs_table_add_process(&table, response->results[i]->process);
-      describe(&table, response->results[i]->answer);
+      describe(&table, response->results[i]->answer,
+               strcmp(invocation->command->name, "delete") == 0);
     }
     vs_table_print(&table);
   }
@@ -127,4 +130,8 @@ int vs_cli_snapshot(vs_invocation *invocation) {
 
 int vs_cli_reset_peak(vs_invocation *invocation) {
   return send_command(invocation, VS_RPC_CONTROL(ResetPeak));
+}
+
+int vs_cli_delete(vs_invocation *invocation) {
+  return send_command(invocation, VS_RPC_CONTROL(Delete));
 }

@@ -13,10 +13,16 @@ typedef struct {
   const char *value; /* What it takes, or NULL for a switch. */
   const char *help;
   bool selects;
+  bool connects; /* It goes with --server. */
 } flag;
 
 static const flag flags[] = {
     {"server", "HOST:PORT", "the aggregator's gRPC address (default " VS_DEFAULT_SERVER ")"},
+    {"token-file", "FILE", "it holds the token; so may VRAMSCOPE_TOKEN", .connects = true},
+    {"tls", NULL, "connect with TLS, and trust the system's authorities", .connects = true},
+    {"ca", "FILE", "connect with TLS, and trust this authority", .connects = true},
+    {"client-cert", "FILE", "a certificate to show to the aggregator", .connects = true},
+    {"client-key", "FILE", "its key", .connects = true},
     {"job", "GLOB", "jobs of this name", true},
     {"rank", "N[,N]", "these ranks; may be repeated", true},
     {"host", "GLOB", "processes on these hosts", true},
@@ -51,14 +57,31 @@ static const flag flags[] = {
     {"grpc", "HOST:PORT", "where to listen for jobs and commands (default " VS_DEFAULT_SERVER ")"},
     {"http", "HOST:PORT",
      "where to listen for browsers and Prometheus, or off (default 127.0.0.1:7411)"},
-    {"insecure", NULL, "allow addresses beyond loopback: there is no TLS or authentication"},
+    {"catalog", "URL", "a postgresql:// database that replicas share"},
+    {"blobs", "PLACE", "s3://BUCKET/PREFIX, or a folder (default blobs, in the data folder)"},
+    {"tokens", "FILE", "who may do what: lines of NAME RIGHTS TOKEN"},
+    {"tls-cert", "FILE", "serve both ports with TLS; it is read again when it changes"},
+    {"tls-key", "FILE", "its key"},
+    {"tls-client-ca", "FILE", "admit only clients with a certificate from this authority"},
+    {"insecure", NULL, "allow addresses beyond loopback with no authentication"},
+    {"allowed-hosts", "GLOBS", "with no authentication, the names by which browsers may come"},
+    {"max-processes", "N", "refuse more connected processes than this (default 20000)"},
+    {"retention-age", "D", "delete what is older than this, such as 30d (default never)"},
+    {"retention-size", "SIZE",
+     "delete the oldest beyond this much, such as 100GiB (default never)"},
+    {"compact-after", "D", "join small chunks once they are this old (default 5m)"},
+    {"spool", "DIR", "where undelivered batches wait (default vramscope-spool-UID, in TMPDIR)"},
+    {"spool-size", "SIZE",
+     "how much of them a process may keep, or 0 for no spool (default 256MiB)"},
     {"leak-min-age", "D", "how long a running process must grow before it is named (default 5m)"},
     {"auto-record", NULL, "record a process whose counters suggest a leak, to name the stack"},
     {"python", "PATH", "the job's Python (default python3)"},
 };
 
 static bool takes(const vs_command *command, const flag *candidate) {
-  const char *word = candidate->selects ? "selection" : candidate->name;
+  const char *word = candidate->selects    ? "selection"
+                     : candidate->connects ? "server"
+                                           : candidate->name;
   for (const char *at = command->flags; *at; at = strchr(at, ' ') + 1)
     if (vs_text_starts_with(at, word) && at[strlen(word)] == ' ') return true;
   return false;
@@ -90,12 +113,23 @@ static int parse_flag(vs_invocation *invocation, char **arguments) {
   char *name = vs_arena_text(&invocation->arena, is_short_output ? "output" : spelling + 2);
   for (char *at = name; (at = strchr(at, '_'));) *at = '-';
   const flag *known = is_short_output || text[1] == '-' ? find(invocation->command, name) : NULL;
+  if (!known && strcmp(name, "token") == 0)
+    return vs_fail(
+        VS_ERR_INVALID,
+        "other users can see a command line: give the token with --token-file or VRAMSCOPE_TOKEN");
   if (!known) return vs_fail(VS_ERR_INVALID, "there is no flag %s", spelling);
   bool takes_next = known->value && !value;
   if (takes_next && (!arguments[1] || vs_text_starts_with(arguments[1], "--")))
     return vs_fail(VS_ERR_INVALID, "%s needs a value: %s", spelling, known->value);
   VS_TRY(set(invocation, known, takes_next ? arguments[1] : value ? value : "true", spelling));
   return 1 + takes_next;
+}
+
+char *vs_flags_variable(vs_arena *arena, const char *name) {
+  char *variable = vs_arena_format(arena, "VRAMSCOPE_%s", name);
+  for (char *letter = variable; *letter; letter++)
+    *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+  return variable;
 }
 
 /* A selection on the command line is the whole selection: inside a job, VRAMSCOPE_JOB is set. */
@@ -107,9 +141,7 @@ static int read_variables(vs_invocation *invocation) {
     if (!takes(invocation->command, at) || (at->selects && has_selection) ||
         vs_flag(invocation, at->name, NULL))
       continue;
-    char *variable = vs_arena_format(&invocation->arena, "VRAMSCOPE_%s", at->name);
-    for (char *letter = variable; *letter; letter++)
-      *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    const char *variable = vs_flags_variable(&invocation->arena, at->name);
     if (vs_env(variable)) VS_TRY(set(invocation, at, vs_env(variable), variable));
   }
   return VS_OK;
@@ -152,7 +184,7 @@ static void print_flags(const vs_command *command, const char *heading, bool sel
     heading = NULL;
     int width = printf("  %s--%s %s", strcmp(at->name, "output") == 0 ? "-o, " : "", at->name,
                        at->value ? at->value : "");
-    printf("%*s%s\n", 24 - width, "", at->help);
+    printf("%*s%s\n", 26 - width, "", at->help);
   }
 }
 

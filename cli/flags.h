@@ -37,6 +37,8 @@ struct vs_invocation {
 int vs_flags_parse(vs_invocation *invocation, char **arguments);
 void vs_flags_print_help(const vs_command *command);
 
+char *vs_flags_variable(vs_arena *arena, const char *name);
+
 /* The flag's last value, or its variable's, or the fallback. */
 const char *vs_flag(const vs_invocation *invocation, const char *name, const char *fallback);
 bool vs_flag_is_on(const vs_invocation *invocation, const char *name);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 /* A socket's whole path must fit in 108 bytes. */
 enum { LONGEST_PARENT = 70 };
@@ -17,9 +18,17 @@ static _Noreturn void become_server(const char *program, const vs_local *local, 
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(ready_pipe, STDOUT_FILENO);
-  unsetenv("LD_PRELOAD");
-  execl(program, "vramscope", "serve", "--data", local->folder, "--grpc", local->address, "--http",
-        "off", NULL);
+  /* The variables of a real aggregator, such as its catalog, are not for this one. */
+  char **kept = vs_alloc(1, sizeof *kept);
+  size_t count = 0;
+  for (char **at = environ; *at; at++) {
+    if (vs_text_starts_with(*at, "VRAMSCOPE_") || vs_text_starts_with(*at, "LD_PRELOAD=")) continue;
+    kept = vs_resize(kept, count + 2, sizeof *kept);
+    kept[count++] = *at;
+  }
+  kept[count] = NULL;
+  execle(program, "vramscope", "serve", "--data", local->folder, "--grpc", local->address, "--http",
+         "off", NULL, kept);
   _exit(1);
 }
 

@@ -2,39 +2,26 @@
 #include <malloc.h>
 #include <stdio.h>
 
-#include "base/limits.h"
 #include "base/numbers.h"
-#include "base/options.h"
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "server/serve.h"
-
-static int serve(vs_invocation *invocation) {
-  vs_serve_options options = {vs_flag(invocation, "data", "vramscope-data"),
-                              vs_flag(invocation, "grpc", VS_DEFAULT_SERVER),
-                              vs_flag(invocation, "http", "127.0.0.1:7411"),
-                              vs_flag_is_on(invocation, "insecure"),
-                              VS_LEAK_MIN_AGE_MS,
-                              vs_flag_is_on(invocation, "auto-record")};
-  const char *min_age = vs_flag(invocation, "leak-min-age", NULL);
-  if (min_age) VS_TRY(vs_parse_duration("--leak-min-age", min_age, &options.leak_min_age_ms));
-  options.leak_min_age_ms =
-      VS_MIN(options.leak_min_age_ms, VS_MAX_DURATION_MS / VS_AUTO_RECORD_REST_MIN_AGES);
-  return vs_serve(&options);
-}
 
 #define QUERY "server selection json "
 #define CONTROL QUERY "timeout "
+#define STORE "data catalog blobs "
 #define RECORDING "enabled context stacks max-entries "
 #define FILES                                                                                      \
   "A FILE is a PyTorch memory snapshot, gzipped or not, or a folder with one for each rank. It\n"  \
   "needs no aggregator. With no FILE, the selection is read from the aggregator."
 
 static const vs_command commands[] = {
-    {"serve", "", 0, 0, "data grpc http insecure leak-min-age auto-record ", "run the aggregator",
-     "It prints its addresses once it is ready. Port 0 picks a free one.", serve},
-    {"run", "-- COMMAND...", 1, SIZE_MAX, "server job label " RECORDING "allocator output ",
+    {"serve", "", 0, 0,
+     STORE "grpc http tokens tls-cert tls-key tls-client-ca insecure allowed-hosts max-processes "
+           "retention-age retention-size compact-after leak-min-age auto-record ",
+     "run the aggregator", "It prints its addresses once it is ready. Port 0 picks a free one.",
+     vs_cli_serve},
+    {"run", "-- COMMAND...", 1, SIZE_MAX,
+     "server job label " RECORDING "allocator spool spool-size output ",
      "run a job, and record it from its start",
      "The command runs unchanged, with its own output, signals and exit status. --max-entries\n"
      "defaults to 0. With no --server, the job is recorded locally and its report is written to\n"
@@ -81,6 +68,15 @@ static const vs_command commands[] = {
      "A and B are each a snapshot file, the id of a stored snapshot, or a rank of the job that\n"
      "--job names. --output also writes a report with both.",
      vs_cli_diff},
+    {"delete", "", 0, 0, CONTROL, "delete all that is stored of ended processes",
+     "It selects every run of a job, unless --run names one.", vs_cli_delete},
+    {"deliver", "", 0, 0, "server spool ", "send what ended jobs have left in the spool", NULL,
+     vs_cli_deliver},
+    {"backup", "-o DIR", 0, 0, STORE "output ",
+     "copy a store, in use or not, into a new data folder",
+     "To restore it, serve that folder, or migrate it.", vs_cli_backup},
+    {"migrate", "", 0, 0, STORE, "copy a data folder into an empty --catalog and its --blobs",
+     "Stop the folder's aggregator first. The folder is left as it is.", vs_cli_migrate},
     {"build-adapter", "", 0, 0, "python allocator ", "compile the PyTorch adapter ahead of time",
      "Otherwise a job compiles it on first use. It goes to VRAMSCOPE_CACHE, or ~/.cache/vramscope.",
      vs_cli_build_adapter},

@@ -55,11 +55,13 @@ int vs_cli_log(vs_invocation *invocation) {
   VS_TRY(list(invocation, VS_RPC_CONTROL(ListCommands), VS_PB_TYPE(command_log), &log));
   if (vs_print_unless_table(invocation, log, "no such command has been sent")) return 0;
 
-  vs_table table = vs_table_begin((const char *[]){"TIME", "BY", "FROM", ">DONE", "COMMAND", NULL});
+  vs_table table =
+      vs_table_begin((const char *[]){"TIME", "BY", "TOKEN", "FROM", ">DONE", "COMMAND", NULL});
   for (size_t i = 0; i < log->n_commands; i++) {
     const vs_pb_logged_command *entry = log->commands[i];
     vs_table_add_time(&table, entry->time_us);
     vs_table_add(&table, "%s", *entry->sender ? entry->sender : "-");
+    vs_table_add(&table, "%s", *entry->token_name ? entry->token_name : "-");
     vs_table_add(&table, "%s", *entry->peer ? entry->peer : "-");
     if (entry->finished)
       vs_table_add(&table, "%u/%u", entry->processes - entry->failures, entry->processes);

@@ -12,11 +12,19 @@
 
 enum { QUERY_TIMEOUT_MS = 600000 };
 
+vs_credentials vs_remote_credentials(const vs_invocation *invocation) {
+  return (vs_credentials){
+      vs_flag_is_on(invocation, "tls"),         vs_env("VRAMSCOPE_TOKEN"),
+      vs_flag(invocation, "token-file", NULL),  vs_flag(invocation, "ca", NULL),
+      vs_flag(invocation, "client-cert", NULL), vs_flag(invocation, "client-key", NULL)};
+}
+
 int vs_remote_client(vs_invocation *invocation, vs_rpc_client **client) {
   static vs_rpc_client *opened;
   const char *address = vs_flag(invocation, "server", VS_DEFAULT_SERVER);
   VS_TRY(vs_options_check_server(address));
-  if (!opened) opened = vs_rpc_client_open(address);
+  vs_credentials credentials = vs_remote_credentials(invocation);
+  if (!opened) VS_TRY(vs_rpc_client_open(address, &credentials, &opened));
   *client = opened;
   return VS_OK;
 }

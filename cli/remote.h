@@ -7,6 +7,8 @@
 #include "cli/flags.h"
 #include "rpc/client.h"
 
+vs_credentials vs_remote_credentials(const vs_invocation *invocation);
+
 /* The client for --server. It is opened on first use. */
 int vs_remote_client(vs_invocation *invocation, vs_rpc_client **client);
 

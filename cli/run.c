@@ -12,6 +12,7 @@
 #include "cli/remote.h"
 #include "cli/supervisor.h"
 #include "client/uploader/identity.h"
+#include "client/uploader/spool.h"
 #include "proto/selector.h"
 
 static int find_program(vs_arena *arena, const char **path) {
@@ -56,6 +57,22 @@ static int read_allocator(const vs_invocation *invocation, const char **allocato
   return vs_fail(VS_ERR_INVALID, "--allocator must be native or vramscope, not '%s'", *allocator);
 }
 
+/* A file that cannot be read stops no job: its uploader says so, and tries again. */
+static int pass_delivery_settings(vs_invocation *invocation) {
+  static const char *const paths[] = {"token-file", "ca", "client-cert", "client-key", "spool"};
+  vs_arena *arena = &invocation->arena;
+  for (size_t i = 0; i < VS_COUNT(paths); i++) {
+    const char *path = vs_flag(invocation, paths[i], NULL);
+    if (path) setenv(vs_flags_variable(arena, paths[i]), vs_absolute_path(arena, path), 1);
+  }
+  if (vs_flag(invocation, "tls", NULL))
+    setenv("VRAMSCOPE_TLS", vs_flag(invocation, "tls", NULL), 1);
+  const char *size = vs_flag(invocation, "spool-size", NULL);
+  if (!size) return VS_OK;
+  setenv("VRAMSCOPE_SPOOL_SIZE", size, 1);
+  return vs_parse_size("--spool-size", size, &(uint64_t){0});
+}
+
 static int prepare_environment(vs_invocation *invocation, const char *program) {
   const char *allocator;
   VS_TRY(read_allocator(invocation, &allocator));
@@ -69,6 +86,7 @@ static int prepare_environment(vs_invocation *invocation, const char *program) {
   if (job) VS_TRY(vs_flags_check_name("--job", job));
   if (server) VS_TRY(vs_options_check_server(server));
   VS_TRY(pass_labels(invocation));
+  VS_TRY(pass_delivery_settings(invocation));
 
   char text[VS_OPTIONS_TEXT_SIZE];
   vs_options_format(&options, text);
@@ -119,9 +137,23 @@ static bool start_local(vs_invocation *invocation, const char *program, vs_local
     return false;
   }
   setenv("VRAMSCOPE_SERVER", local->address, 1);
+  setenv("VRAMSCOPE_SPOOL_SIZE", "0", 1);
   VS_APPEND(&invocation->arena, invocation->settings, invocation->setting_count,
             (vs_setting){"server", local->address});
   return true;
+}
+
+static void report_delivery(vs_invocation *invocation, const vs_outcome *outcome) {
+  const char *server = vs_flag(invocation, "server", VS_DEFAULT_SERVER);
+  if (outcome->lost_data)
+    vs_log(
+        "the history did not all reach the aggregator at %s; is `vramscope serve` running there?",
+        server);
+  if (outcome->spooled_data)
+    vs_log("the history did not all reach the aggregator at %s. The rest is in %s, for `vramscope "
+           "deliver`",
+           server, vs_spool_root(&invocation->arena, vs_flag(invocation, "spool", NULL)));
+  if (outcome->lost_uploader) vs_log("an uploader was killed, so the history may have a gap");
 }
 
 int vs_cli_run(vs_invocation *invocation) {
@@ -135,10 +167,7 @@ int vs_cli_run(vs_invocation *invocation) {
   vs_outcome outcome = {0};
   int status = vs_supervise(invocation->operands, invocation->argv, &outcome);
 
-  if (outcome.lost_data)
-    vs_log(
-        "the history did not all reach the aggregator at %s; is `vramscope serve` running there?",
-        vs_flag(invocation, "server", VS_DEFAULT_SERVER));
+  report_delivery(invocation, &outcome);
   bool wants_report = status == VS_OK && outcome.began &&
                       (is_local || (has_server && vs_flag(invocation, "output", NULL)));
   bool failed = wants_report && write_report(invocation, is_local) < 0;

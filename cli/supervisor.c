@@ -71,7 +71,12 @@ static void reap(supervisor *self) {
     bool is_uploader = kind_of(ended.si_pid) != OTHER;
     int status = 0;
     waitpid(ended.si_pid, &status, 0);
-    self->outcome->lost_data |= is_uploader && status != 0;
+    if (is_uploader && WIFSIGNALED(status))
+      self->outcome->lost_uploader = true;
+    else if (is_uploader && WEXITSTATUS(status) == VS_SPOOLED)
+      self->outcome->spooled_data = true;
+    else
+      self->outcome->lost_data |= is_uploader && status != 0;
     if (ended.si_pid != self->job) continue;
     self->outcome->wait_status = status;
     self->job = 0;

@@ -8,6 +8,8 @@ typedef struct {
   int wait_status;
   bool began;
   bool lost_data; /* An uploader gave up, or had to be left behind. */
+  bool spooled_data;
+  bool lost_uploader;
 } vs_outcome;
 
 /* Runs the command, passes signals on, reaps orphans, and then waits for its uploaders. `argv` is

@@ -32,6 +32,11 @@ vs_bytes vs_codec_compress(vs_arena *arena, const void *message) {
   return frame;
 }
 
+uint64_t vs_codec_expanded_bytes(vs_bytes frame) {
+  unsigned long long size = ZSTD_getFrameContentSize(frame.data, frame.size);
+  return size > VS_MAX_EXPANDED_BYTES ? 0 : size;
+}
+
 static void *expand(vs_arena *arena, const ProtobufCMessageDescriptor *type, vs_bytes frame) {
   /* The codes for an unknown size and for an error are both huge. */
   unsigned long long size = ZSTD_getFrameContentSize(frame.data, frame.size);

@@ -12,7 +12,7 @@ typedef struct {
   vs_bytes *chunks;    /* One that could not be read is empty. */
   size_t chunk_count;
   uint64_t events;       /* To the end of the last chunk. */
-  uint64_t window_begin; /* The first event that max_entries lets a reader see. */
+  uint64_t window_begin; /* The first event that max_entries and retention let a reader see. */
 } vs_track;
 
 typedef struct {

@@ -79,13 +79,14 @@ void vs_replay_skip_to(vs_replay *replay, uint64_t events) {
   replay->events = events;
 }
 
-static void apply_events(vs_replay *replay, const vs_pb_events *columns) {
+static void apply_events(vs_replay *replay, const vs_pb_events *columns, uint64_t known) {
   vs_watcher *watcher = replay->watcher;
   vs_event event = {0};
   for (size_t i = 0; i < columns->actions.len; i++) {
     vs_events_read(columns, i, &event);
+    if (i < known) continue;
     advance_time(replay, event.time_us);
-    if (i == 0) close_gap(replay);
+    if (i == known) close_gap(replay);
     if (watcher->before_event) watcher->before_event(watcher, replay, &event);
     replay->events++;
     replay->ooms += event.action == VS_ACTION_OOM;
@@ -107,9 +108,12 @@ static void apply_layout(vs_replay *replay, const vs_pb_layout *layout) {
 
 void vs_replay_chunk(vs_replay *replay, const vs_pb_chunk *chunk) {
   vs_replay_skip_to(replay, chunk->first_event);
+  /* Compaction may have joined it to chunks that were replayed already. */
+  uint64_t known = replay->events - chunk->first_event;
   for (size_t i = 0; replay->watcher->on_mark && i < chunk->n_marks; i++)
-    replay->watcher->on_mark(replay->watcher, chunk->marks[i]);
-  apply_events(replay, chunk->events);
+    if (!known || chunk->marks[i]->event >= replay->events)
+      replay->watcher->on_mark(replay->watcher, chunk->marks[i]);
+  apply_events(replay, chunk->events, known);
   if (chunk->dropped_events || chunk->stopped_early) open_gap(replay, chunk->dropped_events);
   /* The baseline was then worked out from a state that the trace does not lead to. */
   replay->model.estimated |= chunk->stopped_early;

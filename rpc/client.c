@@ -4,11 +4,14 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "rpc/common.h"
 
 struct vs_rpc_client {
   grpc_channel *channel;
-  char *address;
+  vs_arena arena;
+  const char *address;
+  vs_loaded_credentials credentials;
 };
 
 struct vs_rpc_stream {
@@ -20,37 +23,49 @@ struct vs_rpc_stream {
   bool has_headers; /* The receiver's. */
 };
 
-vs_rpc_client *vs_rpc_client_open(const char *address) {
+/* With no authority given, gRPC trusts the system's. It always checks the server's name. */
+static grpc_channel_credentials *channel_credentials(const vs_loaded_credentials *loaded) {
+  if (!loaded->tls) return grpc_insecure_credentials_create();
+  grpc_ssl_pem_key_cert_pair pair = {loaded->client_key, loaded->client_cert};
+  return grpc_ssl_credentials_create(loaded->ca, loaded->client_cert ? &pair : NULL, NULL, NULL);
+}
+
+int vs_rpc_client_open(const char *address, const vs_credentials *given, vs_rpc_client **opened) {
   vs_rpc_init();
+  vs_rpc_client *client = vs_alloc(1, sizeof *client);
+  int status = vs_credentials_load(given, &client->arena, &client->credentials);
+  if (status < 0) {
+    vs_rpc_client_close(client);
+    return status;
+  }
+  client->credentials.tls &= !vs_text_starts_with(address, "unix:");
+  client->address = vs_arena_text(&client->arena, address);
   grpc_arg settings[] = {
       /* A proxy for the job's downloads is not the way to a server inside the cluster. */
       VS_RPC_NUMBER(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
       VS_RPC_NUMBER(GRPC_ARG_ENABLE_RETRIES, 0),
       VS_RPC_NUMBER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, VS_MAX_MESSAGE_BYTES),
-      VS_RPC_NUMBER(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, VS_RECONNECT_MIN_MS),
-      VS_RPC_NUMBER(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, VS_RECONNECT_MAX_MS),
+      /* A new client must not inherit the back-off of an old one. */
+      VS_RPC_NUMBER(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
       VS_RPC_NUMBER(GRPC_ARG_KEEPALIVE_TIME_MS, VS_RPC_KEEPALIVE_MS),
       VS_RPC_NUMBER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, VS_RPC_KEEPALIVE_MS),
       VS_RPC_NUMBER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
   };
-  grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-  vs_rpc_client *client = vs_alloc(1, sizeof *client);
+  grpc_channel_credentials *credentials = channel_credentials(&client->credentials);
   client->channel =
       grpc_channel_create(address, credentials, &(grpc_channel_args){VS_COUNT(settings), settings});
   grpc_channel_credentials_release(credentials);
-  client->address = strdup(address);
-  vs_need_memory(client->address);
-  return client;
+  *opened = client;
+  return VS_OK;
 }
 
 void vs_rpc_client_close(vs_rpc_client *client) {
-  grpc_channel_destroy(client->channel);
-  free(client->address);
+  if (client->channel) grpc_channel_destroy(client->channel);
+  vs_arena_free(&client->arena);
   free(client);
 }
 
-vs_rpc_stream *vs_rpc_stream_open(vs_rpc_client *client, const char *method, int64_t timeout_ms,
-                                  bool patient) {
+vs_rpc_stream *vs_rpc_stream_open(vs_rpc_client *client, const char *method, int64_t timeout_ms) {
   gpr_timespec deadline = timeout_ms ? gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                                                     gpr_time_from_millis(timeout_ms, GPR_TIMESPAN))
                                      : gpr_inf_future(GPR_CLOCK_MONOTONIC);
@@ -60,8 +75,11 @@ vs_rpc_stream *vs_rpc_stream_open(vs_rpc_client *client, const char *method, int
   stream->call =
       grpc_channel_create_call(client->channel, NULL, GRPC_PROPAGATE_DEFAULTS, stream->queue,
                                grpc_slice_from_static_string(method), NULL, deadline, NULL);
+  const char *authorization = client->credentials.authorization;
+  grpc_metadata header = {grpc_slice_from_static_string("authorization"),
+                          grpc_slice_from_static_string(authorization ? authorization : "")};
   grpc_op begin = {GRPC_OP_SEND_INITIAL_METADATA,
-                   patient ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0};
+                   .data.send_initial_metadata = {authorization != NULL, &header}};
   stream->began =
       grpc_call_start_batch(stream->call, &begin, 1, stream, NULL) == GRPC_CALL_OK &&
       grpc_completion_queue_pluck(stream->queue, stream, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL)
@@ -119,10 +137,19 @@ static int explain(const vs_rpc_stream *stream, grpc_status_code code, const cha
   if (status == VS_ERR_TIMEOUT)
     return vs_fail(status, "the aggregator at %s did not answer in time", address);
   if (status != VS_ERR_UNAVAILABLE) return vs_fail(status, "%s", details);
+  if (strcasestr(details, "handshake") || strstr(details, "peer certificate"))
+    return vs_fail(VS_ERR_UNAUTHENTICATED,
+                   "TLS with the aggregator at %s failed. It must use TLS too, with a certificate "
+                   "for that name from "
+                   "the authority of --ca, and may want --client-cert. (%s)",
+                   address, details);
+  if (!strstr(details, "connect") && !strstr(details, "DNS") && !strstr(details, "Socket closed"))
+    return vs_fail(status, "the aggregator at %s is unavailable: %s", address, details);
   return vs_fail(status,
                  "cannot use the aggregator at %s. Start one with `vramscope serve`, or give its "
-                 "gRPC address with --server or VRAMSCOPE_SERVER. (%s)",
-                 address, details);
+                 "gRPC address with --server or VRAMSCOPE_SERVER. If it has TLS, give --ca%s. (%s)",
+                 address, stream->client->credentials.tls ? " and --client-cert" : " or --tls",
+                 details);
 }
 
 int vs_rpc_stream_close(vs_rpc_stream *stream) {
@@ -148,7 +175,7 @@ int vs_rpc_stream_close(vs_rpc_stream *stream) {
 
 vs_rpc_stream *vs_rpc_request(vs_rpc_client *client, const char *method, int64_t timeout_ms,
                               const void *request) {
-  vs_rpc_stream *stream = vs_rpc_stream_open(client, method, timeout_ms, false);
+  vs_rpc_stream *stream = vs_rpc_stream_open(client, method, timeout_ms);
   send_buffer(stream, vs_rpc_buffer_of_message(request));
   vs_rpc_stream_end_sending(stream);
   return stream;

@@ -9,6 +9,9 @@
 #include "base/text.h"
 
 void vs_rpc_init(void) {
+  static bool is_done;
+  if (is_done) return;
+  is_done = true;
   /* Every failure that matters comes back as a status, and is worded by us. */
   setenv("GRPC_VERBOSITY", "NONE", 0);
   /* The system's resolver honours /etc/hosts and nsswitch as other programs do. */
@@ -65,6 +68,9 @@ static const struct {
     {VS_ERR_UNAVAILABLE, GRPC_STATUS_UNAVAILABLE},
     {VS_ERR_TIMEOUT, GRPC_STATUS_DEADLINE_EXCEEDED},
     {VS_ERR_CORRUPT, GRPC_STATUS_DATA_LOSS},
+    {VS_ERR_UNAUTHENTICATED, GRPC_STATUS_UNAUTHENTICATED},
+    {VS_ERR_DENIED, GRPC_STATUS_PERMISSION_DENIED},
+    {VS_ERR_OVER_LIMIT, GRPC_STATUS_RESOURCE_EXHAUSTED},
 };
 
 grpc_status_code vs_rpc_code_of_status(int status) {

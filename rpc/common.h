@@ -12,15 +12,13 @@
 #endif
 
 #include "proto/wire.h"
+#include "rpc/client.h"
 
 /* Both ends ping an idle peer this often, and give it as long to answer. */
-enum { VS_RPC_KEEPALIVE_MS = 30000 };
+enum { VS_RPC_KEEPALIVE_MS = 15000 };
 
 #define VS_RPC_NUMBER(name, number)                                                                \
   { GRPC_ARG_INTEGER, name, .value.integer = (int)(number) }
-
-/* Starts gRPC, with its own log silent unless GRPC_VERBOSITY is set. */
-void vs_rpc_init(void);
 
 grpc_byte_buffer *vs_rpc_buffer_of_message(const void *message);
 grpc_byte_buffer *vs_rpc_buffer_of_bytes(vs_bytes bytes);

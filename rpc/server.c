@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "base/clock.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "rpc/common.h"
@@ -25,6 +26,7 @@ typedef struct outgoing {
 } outgoing;
 
 struct vs_rpc_call {
+  LIST_ENTRY(vs_rpc_call) link;
   vs_rpc_server *server;
   vs_rpc_handler *handler; /* NULL once finished. */
   grpc_call *call;
@@ -35,6 +37,8 @@ struct vs_rpc_call {
   STAILQ_HEAD(, outgoing) queue; /* Its head is being written. */
   grpc_status_code code;
   grpc_slice text;
+  int64_t awaited_since_ms; /* 0 once its first message has come. */
+  int64_t writing_since_ms;
   int cancelled;
   bool sent_headers;
   bool sent_status;
@@ -48,11 +52,14 @@ struct vs_rpc_server {
   grpc_completion_queue *queue;
   pthread_t thread;
   operation shutting_down;
+  LIST_HEAD(, vs_rpc_call) calls;
   size_t call_count;
+  size_t max_calls;
   bool stopping;
 
-  pthread_mutex_t lock; /* Covers the list. */
+  pthread_mutex_t lock; /* Covers the rest. */
   struct operation_list completed;
+  grpc_ssl_server_certificate_config *renewed; /* Until gRPC takes it. */
 };
 
 static void *collect(void *argument) {
@@ -105,6 +112,7 @@ static void write_next(vs_rpc_call *call) {
   } else {
     return;
   }
+  call->writing_since_ms = vs_now_ms();
   start(&call->writing, steps, call->sent_headers ? 1 : 2);
   call->sent_headers = true;
 }
@@ -126,6 +134,7 @@ static void on_read(operation *done) {
   vs_arena arena = {0};
   bool ended = !call->incoming;
   vs_bytes message = ended ? (vs_bytes){0} : vs_rpc_take_bytes(&arena, call->incoming);
+  call->awaited_since_ms = 0;
   call->incoming = NULL;
   if (call->handler) call->handler->on_message(call->handler, ended ? NULL : &message);
   vs_arena_free(&arena);
@@ -148,13 +157,15 @@ static void on_accepted(operation *done) {
         1);
   vs_arena arena = {0};
   const char *method = vs_rpc_text_of_slice(&arena, call->details.method);
-  call->handler = server->host.on_call(server->host.context, call, method);
-  if (call->handler)
+  int status = server->call_count > server->max_calls
+                   ? vs_fail(VS_ERR_OVER_LIMIT, "the aggregator has too many calls open; try again")
+                   : server->host.on_call(server->host.context, call, method, &call->handler);
+  if (status < 0) {
+    vs_rpc_finish(call, status, vs_last_error());
+  } else {
+    call->awaited_since_ms = vs_now_ms();
     vs_rpc_read(call);
-  else
-    vs_rpc_finish(
-        call, VS_ERR_UNSUPPORTED,
-        vs_arena_format(&arena, "this aggregator (" VS_VERSION ") has no method %.200s", method));
+  }
   vs_arena_free(&arena);
 }
 
@@ -169,6 +180,7 @@ static void accept_next(vs_rpc_server *server) {
   call->text = grpc_empty_slice();
   STAILQ_INIT(&call->queue);
   grpc_call_details_init(&call->details);
+  LIST_INSERT_HEAD(&server->calls, call, link);
   server->call_count++;
   hand_over(&call->accepting, server);
   grpc_server_request_call(server->server, &call->call, &call->details, &call->headers,
@@ -181,6 +193,7 @@ static void free_if_done(vs_rpc_call *call) {
   grpc_call_details_destroy(&call->details);
   grpc_metadata_array_destroy(&call->headers);
   grpc_slice_unref(call->text);
+  LIST_REMOVE(call, link);
   call->server->call_count--;
   free(call);
 }
@@ -200,6 +213,25 @@ void vs_rpc_server_dispatch(vs_rpc_server *server) {
   }
   if (server->stopping && !server->shutting_down.active && server->call_count == 0)
     server->host.on_stopped(server->host.context);
+}
+
+void vs_rpc_server_end_slow_calls(vs_rpc_server *server) {
+  int64_t now_ms = vs_now_ms();
+  for (vs_rpc_call *call = LIST_FIRST(&server->calls); call; call = LIST_NEXT(call, link)) {
+    if (call->awaited_since_ms && now_ms - call->awaited_since_ms > VS_REQUEST_TIMEOUT_MS)
+      grpc_call_cancel_with_status(call->call, GRPC_STATUS_DEADLINE_EXCEEDED,
+                                   "the request did not come within 10 seconds", NULL);
+    else if (call->writing.active && now_ms - call->writing_since_ms > VS_SEND_TIMEOUT_MS)
+      grpc_call_cancel_with_status(call->call, GRPC_STATUS_DEADLINE_EXCEEDED,
+                                   "the client took nothing for 30 seconds", NULL);
+  }
+}
+
+const char *vs_rpc_header(vs_rpc_call *call, const char *name, vs_arena *arena) {
+  for (size_t i = 0; i < call->headers.count; i++)
+    if (grpc_slice_str_cmp(call->headers.metadata[i].key, name) == 0)
+      return vs_rpc_text_of_slice(arena, call->headers.metadata[i].value);
+  return "";
 }
 
 const char *vs_rpc_peer(vs_rpc_call *call, vs_arena *arena) {
@@ -230,12 +262,51 @@ void vs_rpc_finish(vs_rpc_call *call, int status, const char *text) {
   write_next(call);
 }
 
-int vs_rpc_server_start(const char *address, vs_rpc_host host, vs_rpc_server **started) {
+void vs_rpc_server_renew(vs_rpc_server *server, const vs_rpc_tls *tls) {
+  pthread_mutex_lock(&server->lock);
+  if (server->renewed) grpc_ssl_server_certificate_config_destroy(server->renewed);
+  /* gRPC insists on an authority, even where it asks for no certificate. */
+  server->renewed = grpc_ssl_server_certificate_config_create(
+      tls->client_ca ? tls->client_ca : tls->cert,
+      &(grpc_ssl_pem_key_cert_pair){tls->key, tls->cert}, 1);
+  pthread_mutex_unlock(&server->lock);
+}
+
+/* gRPC asks before each handshake, on a thread of its own. */
+static grpc_ssl_certificate_config_reload_status
+fetch_certificate(void *context, grpc_ssl_server_certificate_config **config) {
+  vs_rpc_server *server = context;
+  pthread_mutex_lock(&server->lock);
+  *config = server->renewed;
+  server->renewed = NULL;
+  pthread_mutex_unlock(&server->lock);
+  return *config ? GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW
+                 : GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+}
+
+static grpc_server_credentials *server_credentials(vs_rpc_server *server, const vs_rpc_tls *tls) {
+  if (!tls) return grpc_insecure_server_credentials_create();
+  vs_rpc_server_renew(server, tls);
+  return grpc_ssl_server_credentials_create_with_options(
+      grpc_ssl_server_credentials_create_options_using_config_fetcher(
+          tls->client_ca ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                         : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
+          fetch_certificate, server));
+}
+
+int vs_rpc_server_start(const char *address, const vs_rpc_tls *tls, size_t max_calls,
+                        vs_rpc_host host, vs_rpc_server **started) {
   vs_rpc_init();
   grpc_arg settings[] = {
       /* Otherwise a second server would silently take half of the first one's connections. */
       VS_RPC_NUMBER(GRPC_ARG_ALLOW_REUSEPORT, 0),
       VS_RPC_NUMBER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, VS_MAX_MESSAGE_BYTES),
+      VS_RPC_NUMBER(GRPC_ARG_MAX_METADATA_SIZE, VS_MAX_METADATA_BYTES),
+      VS_RPC_NUMBER(GRPC_ARG_MAX_CONCURRENT_STREAMS, VS_MAX_CALLS_A_CONNECTION),
+      VS_RPC_NUMBER(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, VS_REQUEST_TIMEOUT_MS),
+      VS_RPC_NUMBER(GRPC_ARG_MAX_CONNECTION_IDLE_MS, VS_IDLE_CONNECTION_MS),
+      /* Older versions of gRPC ignore this one. */
+      VS_RPC_NUMBER("grpc.max_allowed_incoming_connections", max_calls),
       VS_RPC_NUMBER(GRPC_ARG_KEEPALIVE_TIME_MS, VS_RPC_KEEPALIVE_MS),
       VS_RPC_NUMBER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, VS_RPC_KEEPALIVE_MS),
       VS_RPC_NUMBER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
@@ -243,21 +314,24 @@ int vs_rpc_server_start(const char *address, vs_rpc_host host, vs_rpc_server **s
   };
   grpc_server *listener =
       grpc_server_create(&(grpc_channel_args){VS_COUNT(settings), settings}, NULL);
-  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+  vs_rpc_server *server = vs_alloc(1, sizeof *server);
+  pthread_mutex_init(&server->lock, NULL);
+  grpc_server_credentials *credentials = server_credentials(server, tls);
   int port = grpc_server_add_http2_port(listener, address, credentials);
   grpc_server_credentials_release(credentials);
   if (port <= 0) {
     grpc_server_destroy(listener);
+    free(server);
     return vs_fail(VS_ERR_IO,
                    "cannot listen for gRPC on %s: it is in use, or is not an address of this "
                    "machine. Choose another with --grpc",
                    address);
   }
-  vs_rpc_server *server = *started = vs_alloc(1, sizeof *server);
+  *started = server;
+  server->max_calls = max_calls;
   server->host = host;
   server->server = listener;
   server->queue = grpc_completion_queue_create_for_next(NULL);
-  pthread_mutex_init(&server->lock, NULL);
   STAILQ_INIT(&server->completed);
   grpc_server_register_completion_queue(listener, server->queue, NULL);
   grpc_server_start(listener);
@@ -281,5 +355,6 @@ void vs_rpc_server_free(vs_rpc_server *server) {
   grpc_completion_queue_shutdown(server->queue);
   pthread_join(server->thread, NULL);
   grpc_completion_queue_destroy(server->queue);
+  if (server->renewed) grpc_ssl_server_certificate_config_destroy(server->renewed);
   free(server);
 }

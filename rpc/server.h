@@ -24,14 +24,29 @@ typedef struct {
   void *context;
   /* The only callback on the server's thread. The loop must then call vs_rpc_server_dispatch(). */
   void (*wake)(void *context);
-  /* Returns the call's owner, or NULL for an unknown method. */
-  vs_rpc_handler *(*on_call)(void *context, vs_rpc_call *call, const char *method);
+  /* Gives the call's owner, or fails, which refuses the call before any message is read. */
+  int (*on_call)(void *context, vs_rpc_call *call, const char *method, vs_rpc_handler **handler);
   /* After vs_rpc_server_stop(), when every call is finished. */
   void (*on_stopped)(void *context);
 } vs_rpc_host;
 
-/* The address is HOST:PORT or unix:PATH. Returns the port. */
-int vs_rpc_server_start(const char *address, vs_rpc_host host, vs_rpc_server **server);
+/* Texts in PEM format. */
+typedef struct {
+  const char *cert;
+  const char *key;
+  const char *client_ca; /* Unless NULL, a client needs a certificate from it. */
+} vs_rpc_tls;
+
+/* The address is HOST:PORT or unix:PATH, and `tls` may be NULL. Returns the port. */
+int vs_rpc_server_start(const char *address, const vs_rpc_tls *tls, size_t max_calls,
+                        vs_rpc_host host, vs_rpc_server **server);
+
+/* For connections from now on. */
+void vs_rpc_server_renew(vs_rpc_server *server, const vs_rpc_tls *tls);
+
+/* Ends the calls whose client is late with its first message, or in taking ours. */
+void vs_rpc_server_end_slow_calls(vs_rpc_server *server);
+
 void vs_rpc_server_dispatch(vs_rpc_server *server);
 
 /* Takes no more calls. */
@@ -43,6 +58,9 @@ void vs_rpc_server_free(vs_rpc_server *server);
 
 /* The client's address, such as "127.0.0.1:50312". */
 const char *vs_rpc_peer(vs_rpc_call *call, vs_arena *arena);
+
+/* The value of that header, or the empty text. */
+const char *vs_rpc_header(vs_rpc_call *call, const char *name, vs_arena *arena);
 
 /* Asks for the next message. The first is asked for already. */
 void vs_rpc_read(vs_rpc_call *call);

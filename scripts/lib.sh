@@ -59,14 +59,14 @@ install_browser() {
   install_packages fonts-dejavu-core
 }
 
-# PyTorch's CUDA build (10 GB), and $tools/torch/bin/simpython, which runs it on simulated GPUs.
-install_torch() {
-  local folder=$tools/torch
+# install_simpython FOLDER CUDA_HEADERS: FOLDER/bin/simpython runs that folder's Python on simulated GPUs.
+install_simpython() {
+  local folder=$1
   install_packages g++
-  install_conda torch "pytorch=2.10.0=cuda129*" python=3.13 numpy cuda-cudart-dev=12.9 cuda-nvcc-impl=12.9
   mkdir -p "$folder/simcuda"
-  cc -O2 -shared -fPIC -Wall -D_GNU_SOURCE -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic \
-    -isystem "$folder/targets/x86_64-linux/include" "$root"/tests/simcuda/*.c -o "$folder/simcuda/libcuda.so.1" -ldl -lpthread
+  cc -O2 -shared -fPIC -Wall -Wno-deprecated-declarations -D_GNU_SOURCE -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic \
+    -isystem "$2" "$root"/tests/simcuda/*.c -o "$folder/simcuda/new.so" -ldl -lpthread
+  mv "$folder/simcuda/new.so" "$folder/simcuda/libcuda.so.1"
   ln -sf libcuda.so.1 "$folder/simcuda/libnvidia-ml.so.1"
   cat >"$folder/bin/simpython" <<END
 #!/bin/sh
@@ -75,4 +75,36 @@ export LD_LIBRARY_PATH="$folder/simcuda\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}"
 exec "$folder/bin/python" "\$@"
 END
   chmod +x "$folder/bin/simpython"
+}
+
+# PyTorch's CUDA build from conda-forge (10 GB), in $tools/torch.
+install_torch() {
+  install_conda torch "pytorch=2.10.0=cuda129*" python=3.13 numpy cuda-cudart-dev=12.9 cuda-nvcc-impl=12.9
+  install_simpython "$tools/torch" "$tools/torch/targets/x86_64-linux/include"
+}
+
+# wheel_torch TORCH:PYTHON: the folder of that pair.
+wheel_torch() {
+  echo "$tools/pypi-torch${1%:*}-python${1#*:}"
+}
+
+# install_wheel_torch TORCH:PYTHON: PyPI's CUDA wheel in a virtual environment, with transformers.
+install_wheel_torch() {
+  local torch=${1%:*} python=${1#*:} folder headers
+  folder=$(wheel_torch "$1")
+  if [[ ! -e $folder/.installed ]]; then
+    install_conda "python$python" "python=$python"
+    echo "Installing PyTorch $torch in $folder" >&2
+    "$tools/python$python/bin/python" -m venv "$folder"
+    "$folder/bin/pip" install -q --disable-pip-version-check --no-cache-dir --no-compile "torch==$torch" numpy "transformers==4.57.*"
+    touch "$folder/.installed"
+  fi
+  headers=$(PYTHONPATH=$root/client/python "$folder/bin/python" -c 'from vramscope._adapter import *; print(cuda_include_folder())')
+  install_simpython "$folder" "$headers"
+}
+
+# The servers that the tests of the cluster and the chart start.
+install_services() {
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_packages postgresql
+  install_conda services minio-server kubernetes-helm kubernetes-server etcd
 }

@@ -27,7 +27,7 @@ static int resolve(const char *host, const char *port, vs_address *address) {
   return VS_OK;
 }
 
-int vs_address_parse(const char *flag, const char *text, bool insecure, vs_address *address) {
+int vs_address_parse(const char *flag, const char *text, bool may_be_open, vs_address *address) {
   const char *colon = strrchr(text, ':');
   uint64_t port;
   if (!colon || colon == text || vs_parse_number("", colon + 1, UINT16_MAX, &port) < 0)
@@ -39,11 +39,11 @@ int vs_address_parse(const char *flag, const char *text, bool insecure, vs_addre
   *address = (vs_address){.port = (int)port};
   VS_TRY(resolve(host, colon + 1, address));
   address->is_loopback = is_loopback(&address->socket);
-  if (insecure || address->is_loopback) return VS_OK;
+  if (may_be_open || address->is_loopback) return VS_OK;
   return vs_fail(
       VS_ERR_INVALID,
       "%s %s is open to other machines, and anyone who reaches it can read histories and "
-      "command jobs. On a network that you trust, add --insecure",
+      "command jobs. Give --tokens or --tls-client-ca, or on a network that you trust, --insecure",
       flag, text);
 }
 

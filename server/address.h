@@ -12,8 +12,8 @@ typedef struct {
   bool is_loopback;
 } vs_address;
 
-/* Resolves HOST:PORT. One beyond loopback is refused unless `insecure` is set. */
-int vs_address_parse(const char *flag, const char *text, bool insecure, vs_address *address);
+/* Resolves HOST:PORT. One beyond loopback is refused unless it `may_be_open`. */
+int vs_address_parse(const char *flag, const char *text, bool may_be_open, vs_address *address);
 
 /* The numeric host, with this port. */
 char *vs_address_text(vs_arena *arena, const vs_address *address, int port);

@@ -1,4 +1,4 @@
-/* Commands: sent to every selected process, and answered when all have replied, gone or timed out.
+/* The commands to running processes: what each request may say, and what it sends.
  */
 #ifndef VS_SERVER_CONTROL_H
 #define VS_SERVER_CONTROL_H
@@ -17,16 +17,7 @@ vs_pb_command *vs_control_gentle_start(vs_arena *arena, vs_pb_recording_options 
 
 bool vs_control_can_record(const vs_member *member);
 
-/* Sends it to a connected member, and awaits no answer. */
-void vs_control_send(vs_member *member, vs_pb_command *command);
-
 /* Records the member's live blocks for a while, unless that was done lately. */
 void vs_control_record_suspect(vs_server *server, vs_member *member);
-
-/* A reply that nobody waits for is ignored. */
-void vs_control_deliver(vs_member *member, const vs_pb_reply *reply);
-
-/* The member has left: fails its unanswered commands. */
-void vs_control_abandon(vs_member *member);
 
 #endif

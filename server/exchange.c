@@ -4,6 +4,7 @@
 
 #include "rpc/methods.h"
 #include "server/control.h"
+#include "server/deletion.h"
 #include "server/export.h"
 #include "server/journal.h"
 #include "server/queries.h"
@@ -20,6 +21,8 @@ static const vs_method methods[] = {
     COMMAND(TakeSnapshot, command_request, vs_control_snapshot),
     COMMAND(ResetPeak, command_request, vs_control_reset_peak),
     COMMAND(RemoveRule, remove_rule_request, vs_rules_remove),
+    {VS_RPC_CONTROL(Delete), VS_PB_TYPE(command_request), NULL, vs_deletion_run, VS_WORKER_LOOK_UP,
+     .is_command = true, vs_deletion_announce},
     {VS_RPC_CONTROL(ListRules), VS_PB_TYPE(list_request), vs_rules_list},
     {VS_RPC_CONTROL(ListCommands), VS_PB_TYPE(list_request), NULL, vs_journal_list,
      VS_WORKER_WRITE},
@@ -46,23 +49,46 @@ static int run(vs_task *task, vs_store *store) {
 
 static void done(vs_task *task, int status) {
   vs_exchange *exchange = VS_CONTAINER(task, vs_exchange, task);
+  if (status == VS_OK && exchange->method->after_work) exchange->method->after_work(exchange);
   exchange->reply(exchange, status);
+}
+
+/* A client is a host with a token. */
+static uint64_t client_of(vs_exchange *exchange) {
+  const char *port = strrchr(exchange->peer, ':');
+  const char *host = vs_arena_format(&exchange->arena, "%.*s",
+                                     port ? (int)(port - exchange->peer) : 0, exchange->peer);
+  return vs_hash_text(vs_hash_text(0, host), exchange->caller.name) | 1;
 }
 
 static void submit(vs_exchange *exchange, vs_worker_role role, vs_task task) {
   vs_worker *worker = &exchange->server->workers[role];
-  if (worker->unfinished > VS_MAX_QUEUED_TASKS) {
+  task.client = client_of(exchange);
+  if (vs_worker_count(worker, task.client) >= VS_MAX_CLIENT_TASKS) {
+    exchange->reply(exchange,
+                    vs_fail(VS_ERR_OVER_LIMIT, "%d of your queries are waiting already; try again",
+                            VS_MAX_CLIENT_TASKS));
+  } else if (worker->unfinished > VS_MAX_QUEUED_TASKS) {
     exchange->reply(exchange,
                     vs_fail(VS_ERR_UNAVAILABLE, "too many queries are waiting; try again"));
-    return;
+  } else {
+    /* Those two workers keep their order, so that a query sees all that came before it. */
+    if (role == VS_WORKER_WRITE || role == VS_WORKER_ANALYZE) task.keeps_its_place = true;
+    exchange->task = task;
+    vs_worker_submit(worker, &exchange->task);
   }
-  exchange->task = task;
-  vs_worker_submit(worker, &exchange->task);
 }
 
 static void begin_work(vs_task *task, int status) {
   vs_exchange *exchange = VS_CONTAINER(task, vs_exchange, task);
   submit(exchange, exchange->method->worker, (vs_task){.run = run, .done = done});
+}
+
+int vs_exchange_authorize(vs_exchange *exchange) {
+  int status = vs_caller_require(&exchange->caller,
+                                 exchange->method->is_command ? VS_RIGHT_CONTROL : VS_RIGHT_READ);
+  exchange->server->health.denied_requests += status < 0;
+  return status;
 }
 
 void vs_exchange_begin(vs_exchange *exchange) {

@@ -16,6 +16,7 @@ typedef struct {
   vs_worker_role worker;
   bool needs_analysis; /* It waits until all that is stored has been analysed. */
   bool is_command;
+  void (*after_work)(vs_exchange *exchange); /* On the loop, before a good reply. May be NULL. */
 } vs_method;
 
 struct vs_exchange {
@@ -27,14 +28,18 @@ struct vs_exchange {
   void (*reply)(vs_exchange *exchange, int status);
 
   const char *peer; /* The client's address, or NULL. */
-  void *response;   /* NULL if the answer is a file. */
-  vs_bytes file;    /* Mapped. */
+  vs_caller caller;
+  void *response; /* NULL if the answer is a file. */
+  vs_bytes file;  /* Mapped. */
   const char *warning;
   vs_task task;
 };
 
 /* NULL for an unknown path. */
 const vs_method *vs_exchange_method(const char *path);
+
+/* A command needs the right to control, and all else the right to read. */
+int vs_exchange_authorize(vs_exchange *exchange);
 
 /* The first five members must be set. The reply may come before this returns. */
 void vs_exchange_begin(vs_exchange *exchange);

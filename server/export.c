@@ -74,10 +74,10 @@ int vs_export_file(vs_exchange *exchange, vs_store *store) {
   vs_selection selection;
   VS_TRY(vs_queries_select_some(exchange, store, &selection));
   FILE *out;
-  VS_TRY(vs_file_scratch(store->folder, &out));
+  VS_TRY(vs_file_scratch(store->scratch, &out));
   int status = writers[request->format](exchange, store, &selection, out);
   if (status == VS_OK && (fflush(out) != 0 || ferror(out)))
-    status = vs_fail_errno("the aggregator cannot write to its data folder");
+    status = vs_fail_errno("the aggregator cannot write to %s", store->scratch);
   if (status == VS_OK) status = vs_file_map(fileno(out), "a scratch file", &exchange->file);
   fclose(out);
   return status;

@@ -41,13 +41,13 @@ void vs_fleet_set_status(vs_member *member, const vs_pb_status *status) {
   member->status = vs_pb_clone(&member->status_arena, status);
 }
 
-void vs_fleet_recall(vs_fleet *fleet, const vs_pb_process *process, const vs_pb_status *status) {
-  uint64_t age_ms = vs_less((uint64_t)vs_wall_us(), (uint64_t)status->time_us) / 1000;
-  if (age_ms >= VS_ENDED_SERIES_MS || process->source == VS_PB(SOURCE, FILE)) return;
-  vs_member *member = vs_fleet_enter(fleet, process);
-  vs_fleet_set_status(member, status);
-  member->left_ms = member->heard_ms = vs_now_ms() - (int64_t)age_ms;
-  member->left_us = vs_wall_us();
+void vs_fleet_recall(vs_fleet *fleet, const vs_stored_process *stored) {
+  vs_member *member = vs_fleet_enter(fleet, stored->process);
+  if (member->stream) return;
+  vs_fleet_set_status(member, stored->status);
+  member->stream_id = stored->stream;
+  member->left_ms = member->heard_ms =
+      vs_now_ms() - (int64_t)vs_less((uint64_t)vs_wall_us(), (uint64_t)stored->seen_us) / 1000;
 }
 
 void vs_fleet_set_findings(vs_member *member, const vs_pb_findings *findings) {
@@ -66,27 +66,23 @@ vs_member *vs_fleet_next(vs_fleet *fleet, vs_member *member) {
                 : RB_MIN(vs_members, &fleet->members);
 }
 
-static void extend_trend(vs_member *member) {
-  uint64_t *trend = member->trend;
-  if (member->trend_count == VS_TREND_SAMPLES)
-    memmove(trend, trend + 1, --member->trend_count * sizeof *trend);
-  uint64_t sum = 0;
-  for (size_t i = 0; member->stream && i < member->status->n_counters; i++)
-    sum += member->status->counters[i]->allocated_bytes;
-  trend[member->trend_count++] = sum;
+static void remove_member(vs_fleet *fleet, vs_member *member) {
+  RB_REMOVE(vs_members, &fleet->members, member);
+  vs_arena_free(&member->identity_arena);
+  vs_arena_free(&member->status_arena);
+  free(member->outlooks);
+  free(member);
+}
+
+void vs_fleet_forget(vs_fleet *fleet, const char *process_id) {
+  vs_member *member = vs_fleet_find(fleet, process_id);
+  if (member && !member->stream) remove_member(fleet, member);
 }
 
 void vs_fleet_tick(vs_fleet *fleet) {
   int64_t before_ms = vs_now_ms() - (int64_t)VS_ENDED_SERIES_MS;
   vs_member *member;
   vs_member *next;
-  RB_FOREACH_SAFE (member, vs_members, &fleet->members, next) {
-    extend_trend(member);
-    if (member->stream || member->left_ms > before_ms) continue;
-    RB_REMOVE(vs_members, &fleet->members, member);
-    vs_arena_free(&member->identity_arena);
-    vs_arena_free(&member->status_arena);
-    free(member->outlooks);
-    free(member);
-  }
+  RB_FOREACH_SAFE (member, vs_members, &fleet->members, next)
+    if (!member->stream && member->left_ms <= before_ms) remove_member(fleet, member);
 }

@@ -17,7 +17,11 @@ typedef struct {
   bool is_watch;
 } request;
 
+/* Health checks need no token, so those that stay open have a limit of their own. */
+static size_t watches;
+
 static void finish(request *ended, int status) {
+  watches -= ended->is_watch;
   vs_rpc_finish(ended->call, status, vs_last_error());
   vs_exchange_release(&ended->exchange);
   free(ended);
@@ -92,16 +96,29 @@ static void on_health_request(vs_rpc_handler *handler, const vs_bytes *bytes) {
   if (!from->is_watch || from->is_cancelled) finish(from, VS_OK);
 }
 
-vs_rpc_handler *vs_grpc_on_call(void *context, vs_rpc_call *call, const char *path) {
+int vs_grpc_on_call(void *context, vs_rpc_call *call, const char *path, vs_rpc_handler **handler) {
   vs_server *server = context;
-  if (strcmp(path, VS_RPC_INGEST(Connect)) == 0) return vs_ingest_accept(server->ingest, call);
+  vs_arena arena = {0};
+  vs_caller caller = vs_tokens_find(&server->tokens, vs_rpc_header(call, "authorization", &arena));
+  vs_arena_free(&arena);
+  if (strcmp(path, VS_RPC_INGEST(Connect)) == 0)
+    return vs_ingest_accept(server->ingest, call, &caller, handler);
+
   const vs_method *method = vs_exchange_method(path);
   bool is_watch = strcmp(path, VS_RPC_HEALTH(Watch)) == 0;
-  if (!method && !is_watch && strcmp(path, VS_RPC_HEALTH(Check)) != 0) return NULL;
+  if (!method && !is_watch && strcmp(path, VS_RPC_HEALTH(Check)) != 0)
+    return vs_fail(VS_ERR_UNSUPPORTED, "this aggregator (" VS_VERSION ") has no method %.200s",
+                   path);
+  if (is_watch && watches == VS_MAX_WATCHES)
+    return vs_fail(VS_ERR_OVER_LIMIT, "too many health watches are open");
+  request made = {{method ? on_request : on_health_request, .on_cancelled = on_cancelled},
+                  call,
+                  {server, method, .reply = reply, .caller = caller},
+                  .is_watch = is_watch};
+  if (method) VS_TRY(vs_exchange_authorize(&made.exchange));
   request *accepted = vs_alloc(1, sizeof *accepted);
-  *accepted = (request){{method ? on_request : on_health_request, .on_cancelled = on_cancelled},
-                        call,
-                        {server, method, .reply = reply},
-                        .is_watch = is_watch};
-  return &accepted->handler;
+  *accepted = made;
+  watches += is_watch;
+  *handler = &accepted->handler;
+  return VS_OK;
 }

@@ -5,6 +5,6 @@
 #include "rpc/server.h"
 
 /* The `on_call` of a vs_rpc_host whose context is the vs_server. */
-vs_rpc_handler *vs_grpc_on_call(void *server, vs_rpc_call *call, const char *path);
+int vs_grpc_on_call(void *server, vs_rpc_call *call, const char *path, vs_rpc_handler **handler);
 
 #endif

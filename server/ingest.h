@@ -8,7 +8,15 @@
 typedef struct vs_ingest vs_ingest;
 
 vs_ingest *vs_ingest_new(vs_server *server);
-vs_rpc_handler *vs_ingest_accept(vs_ingest *ingest, vs_rpc_call *call);
+int vs_ingest_accept(vs_ingest *ingest, vs_rpc_call *call, const vs_caller *caller,
+                     vs_rpc_handler **handler);
+
+/* Ends the process's stream and its series: it has been deleted, or has passed to another replica.
+ */
+void vs_ingest_let_go(vs_ingest *ingest, const char *process_id);
+
+/* While the store is failing, finds out whether it still is, though nothing may be sent to it. */
+void vs_ingest_probe(vs_ingest *ingest);
 
 /* Reads no more. Each stream ends once what it sent is stored and acknowledged. */
 void vs_ingest_stop(vs_ingest *ingest);

@@ -31,7 +31,16 @@ vs_pb_logged_command *vs_journal_entry(vs_exchange *exchange, const char *comman
   entry->arguments = copy_at_most(arena, arguments, ARGUMENTS_BYTES);
   entry->sender = copy_at_most(arena, sender, VS_MAX_NAME_BYTES + 1);
   entry->peer = copy_at_most(arena, exchange->peer ? exchange->peer : "", VS_MAX_NAME_BYTES + 1);
+  entry->token_name = vs_arena_text(arena, exchange->caller.name);
   return entry;
+}
+
+void vs_journal_add_process(vs_exchange *exchange, vs_pb_logged_command *entry,
+                            const vs_pb_process *process) {
+  entry->processes++;
+  if (entry->n_jobs < VS_MAX_LOGGED_JOBS &&
+      (!entry->n_jobs || strcmp(entry->jobs[entry->n_jobs - 1], process->job) != 0))
+    VS_PB_ADD(&exchange->arena, entry, jobs, process->job);
 }
 
 static int run(vs_task *task, vs_store *store) {

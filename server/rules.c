@@ -8,7 +8,9 @@
 #include "base/numbers.h"
 #include "proto/selector.h"
 #include "server/control.h"
+#include "server/fanout.h"
 #include "server/journal.h"
+#include "server/store/replicas.h"
 
 /* Adds a rule or removes one, and reads them all again. */
 typedef struct {
@@ -17,6 +19,7 @@ typedef struct {
   vs_pb_rule *rule;
   bool removes;
   void (*then)(vs_exchange *exchange);
+  vs_server *server; /* For a reload, which has none of the above. */
   vs_arena arena;
   vs_pb_rules *rules;
 } change;
@@ -30,13 +33,25 @@ int vs_rules_load(vs_server *server, vs_store *store) {
   return vs_store_list_rules(store, vs_wall_us(), &server->rule_arena, server->rules);
 }
 
+static int read_rules(vs_task *task, vs_store *store) {
+  change *self = VS_CONTAINER(task, change, task);
+  self->rules = VS_PB_NEW(&self->arena, rules);
+  return vs_store_list_rules(store, vs_wall_us(), &self->arena, self->rules);
+}
+
 static int run_change(vs_task *task, vs_store *store) {
   change *self = VS_CONTAINER(task, change, task);
   /* Removing also clears out those that have lapsed. */
   VS_TRY(vs_store_remove_rule(store, self->rule->rule_id, vs_wall_us()));
   if (!self->removes) VS_TRY(vs_store_put_rule(store, self->rule, &self->exchange->arena));
-  self->rules = VS_PB_NEW(&self->arena, rules);
-  return vs_store_list_rules(store, vs_wall_us(), &self->arena, self->rules);
+  VS_TRY(vs_replicas_tell_others(store, VS_MAIL_RULES));
+  return read_rules(task, store);
+}
+
+static void replace_rules(vs_server *server, const change *with) {
+  vs_arena_free(&server->rule_arena);
+  server->rule_arena = with->arena;
+  server->rules = with->rules;
 }
 
 static void on_changed(vs_task *task, int status) {
@@ -47,9 +62,7 @@ static void on_changed(vs_task *task, int status) {
     exchange->reply(exchange, status);
     return;
   }
-  vs_arena_free(&exchange->server->rule_arena);
-  exchange->server->rule_arena = self->arena;
-  exchange->server->rules = self->rules;
+  replace_rules(exchange->server, self);
   self->then(exchange);
 }
 
@@ -87,10 +100,40 @@ void vs_rules_apply(vs_server *server, vs_member *member, int64_t since_us) {
     uint64_t left_ms = rule->expires_us
                            ? vs_less((uint64_t)rule->expires_us, (uint64_t)vs_wall_us()) / 1000 + 1
                            : 0;
-    vs_control_send(member, vs_control_gentle_start(&arena, rule->options, left_ms));
+    vs_fanout_send(member, vs_control_gentle_start(&arena, rule->options, left_ms));
     vs_arena_free(&arena);
     return;
   }
+}
+
+static bool is_known(const vs_server *server, const vs_pb_rule *rule) {
+  for (size_t i = 0; i < server->rules->n_rules; i++)
+    if (strcmp(server->rules->rules[i]->rule_id, rule->rule_id) == 0) return true;
+  return false;
+}
+
+/* The replica that made a rule has commanded those that were connected then, but for any that have
+ * come here since. */
+static void on_reloaded(vs_task *task, int status) {
+  change *self = VS_CONTAINER(task, change, task);
+  vs_server *server = self->server;
+  int64_t since_us = INT64_MAX;
+  for (size_t i = 0; status == VS_OK && i < self->rules->n_rules; i++)
+    if (!is_known(server, self->rules->rules[i]))
+      since_us = VS_MIN(since_us, self->rules->rules[i]->created_us);
+  if (status == VS_OK)
+    replace_rules(server, self);
+  else
+    vs_arena_free(&self->arena);
+  for (vs_member *at = NULL; since_us < INT64_MAX && (at = vs_fleet_next(server->fleet, at));)
+    if (at->joined_us >= since_us) vs_rules_apply(server, at, since_us);
+  free(self);
+}
+
+void vs_rules_reload(vs_server *server) {
+  change *self = vs_alloc(1, sizeof *self);
+  *self = (change){{.run = read_rules, .done = on_reloaded}, .server = server};
+  vs_worker_submit(&server->workers[VS_WORKER_WRITE], &self->task);
 }
 
 void vs_rules_list(vs_exchange *exchange) {

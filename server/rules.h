@@ -8,6 +8,9 @@
 
 int vs_rules_load(vs_server *server, vs_store *store);
 
+/* For when another replica may have changed them. */
+void vs_rules_reload(vs_server *server);
+
 /* Stores the rule, which must be in the exchange's arena, and then calls `then`. A failure is the
  * exchange's reply. */
 void vs_rules_add(vs_exchange *exchange, vs_pb_rule *rule, void (*then)(vs_exchange *exchange));

@@ -3,15 +3,20 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "server/address.h"
 #include "server/analyst/analyst.h"
+#include "server/fanout.h"
 #include "server/fleet.h"
 #include "server/grpc.h"
+#include "server/http/routes.h"
 #include "server/ingest.h"
-#include "server/routes.h"
+#include "server/relay.h"
 #include "server/rules.h"
+#include "server/trends.h"
 
 static vs_server server;
 
@@ -20,13 +25,22 @@ static struct {
   vs_http *http; /* NULL if off. */
   uv_async_t rpc_bell;
   uv_signal_t signals[2];
-  uv_timer_t fleet_timer;
+  uv_timer_t chore_timer;
   uv_timer_t upkeep_timer;
   uv_timer_t stop_timer;
-  vs_task upkeep;
-  bool upkeep_is_failing;
+  vs_task upkeep_task;
+  vs_upkeep upkeep;
+  int64_t logged_ms[3];
   bool rpc_has_stopped;
 } self;
+
+enum { CHORE_INTERVAL_MS = 1000, LOG_INTERVAL_MS = 60000 };
+
+void vs_server_log_failure(int status, const char *what, int64_t *logged_ms) {
+  if (status >= 0 || (*logged_ms && vs_now_ms() - *logged_ms < LOG_INTERVAL_MS)) return;
+  *logged_ms = vs_now_ms();
+  vs_log("%s: %s", what, vs_last_error());
+}
 
 /* ---- gRPC's thread and ours ---- */
 
@@ -44,27 +58,47 @@ static void on_rpc_stopped(void *context) {
 
 /* ---- Upkeep ---- */
 
-static void on_fleet_timer(uv_timer_t *timer) {
+static void on_chore_timer(uv_timer_t *timer) {
+  if (server.stopping) return;
   vs_fleet_tick(server.fleet);
+  vs_rpc_server_end_slow_calls(self.rpc);
+  vs_ingest_probe(server.ingest);
+  vs_server_log_failure(vs_tokens_load(&server.tokens), "keeping the tokens as they were",
+                        &self.logged_ms[0]);
+  int is_renewed = vs_tls_load(&server.tls);
+  vs_server_log_failure(is_renewed, "keeping the certificate as it was", &self.logged_ms[1]);
+  if (is_renewed > 0) vs_rpc_server_renew(self.rpc, &server.tls.texts);
 }
 
 static int run_upkeep(vs_task *task, vs_store *store) {
-  return vs_store_upkeep(store);
+  self.upkeep.store = store;
+  return vs_upkeep_run(&self.upkeep);
 }
 
 static void on_upkeep_timer(uv_timer_t *timer) {
-  if (!server.stopping) vs_worker_submit(&server.workers[VS_WORKER_UPKEEP], &self.upkeep);
+  if (server.stopping) return;
+  self.upkeep = (vs_upkeep){.retention = self.upkeep.retention, vs_wall_us()};
+  for (int i = 0; i < VS_WORKER_COUNT; i++) {
+    int64_t since_us = server.workers[i].busy_since_us;
+    if (since_us) self.upkeep.quiet_us = VS_MIN(self.upkeep.quiet_us, since_us);
+  }
+  vs_worker_submit(&server.workers[VS_WORKER_UPKEEP], &self.upkeep_task);
 }
 
 static void on_upkeep_done(vs_task *task, int status) {
-  if (status < 0 && !self.upkeep_is_failing) vs_log("cannot tidy the store: %s", vs_last_error());
-  self.upkeep_is_failing = status < 0;
+  vs_server_log_failure(status, "cannot tidy the store", &self.logged_ms[2]);
+  if (status == VS_OK) server.health.stored_bytes = self.upkeep.stored_bytes;
+  server.health.upkeep_failures += status < 0;
+  server.health.expired_processes += self.upkeep.expired_processes;
+  server.health.compacted_blobs += self.upkeep.compacted_blobs;
+  server.health.removed_blobs += self.upkeep.removed_blobs;
   uv_timer_start(&self.upkeep_timer, on_upkeep_timer, VS_UPKEEP_INTERVAL_MS, 0);
 }
 
 /* ---- Stopping ---- */
 
 static void on_stop_timer(uv_timer_t *timer) {
+  vs_fanout_stop(&server);
   vs_rpc_server_cancel_calls(self.rpc);
 }
 
@@ -85,15 +119,29 @@ static bool is_busy(void) {
 
 /* ---- Starting ---- */
 
+static int parse_address(const vs_serve_options *options, const char *flag, const char *text,
+                         vs_address *address) {
+  VS_TRY(vs_address_parse(flag, text,
+                          options->insecure || options->tokens || options->tls.client_ca, address));
+  if (!address->is_loopback && options->tokens && !options->tls.cert)
+    vs_log("warning: %s %s has no TLS, so tokens cross the network in the clear; give --tls-cert "
+           "and --tls-key",
+           flag, text);
+  return VS_OK;
+}
+
 static int listen_for_grpc(const vs_serve_options *options, vs_arena *arena, const char **address) {
   vs_address parsed = {0};
   bool is_socket_file = vs_text_starts_with(options->grpc_address, "unix:");
-  if (!is_socket_file)
-    VS_TRY(vs_address_parse("--grpc", options->grpc_address, options->insecure, &parsed));
+  if (is_socket_file && options->tls.client_ca)
+    return vs_fail(VS_ERR_INVALID, "a unix: socket has no TLS, and so no client certificates");
+  if (!is_socket_file) VS_TRY(parse_address(options, "--grpc", options->grpc_address, &parsed));
   uv_async_init(&server.loop, &self.rpc_bell, on_rpc_bell);
   /* Given a name, gRPC is content to bind any one of its addresses. So it gets a single one. */
   int port = vs_rpc_server_start(
       is_socket_file ? options->grpc_address : vs_address_text(arena, &parsed, parsed.port),
+      server.tls.context && !is_socket_file ? &server.tls.texts : NULL,
+      options->max_processes + VS_MAX_OTHER_CALLS,
       (vs_rpc_host){&server, wake, vs_grpc_on_call, on_rpc_stopped}, &self.rpc);
   VS_TRY(port);
   *address = is_socket_file ? options->grpc_address : vs_address_text(arena, &parsed, port);
@@ -101,53 +149,77 @@ static int listen_for_grpc(const vs_serve_options *options, vs_arena *arena, con
 }
 
 /* Takes up what an earlier aggregator left: its rules, the processes that it had lately seen, and
- * their analysis. */
-static int resume(const char *folder, vs_arena *arena) {
+ * their analysis. In a shared store, the relay finds those processes. */
+static int resume(vs_store *store, vs_arena *arena) {
+  vs_selection recent = {0};
+  VS_TRY(vs_rules_load(&server, store));
+  VS_TRY(store->is_shared ? vs_relay_start(&server, store, &server.relay)
+                          : vs_store_select_recent(store, arena, &recent));
+  for (size_t i = 0; i < recent.count; i++) vs_fleet_recall(server.fleet, &recent.items[i]);
+  return vs_analyst_start(&server, store, &server.analyst);
+}
+
+static int open_store(vs_arena *arena) {
+  VS_TRY(vs_store_claim(&server.place));
+  for (int i = 0; i < VS_WORKER_COUNT; i++)
+    VS_TRY(vs_worker_start(&server.workers[i], &server.loop, &server.place));
+  server.fleet = vs_fleet_new();
+  server.ingest = vs_ingest_new(&server);
+  server.trends = vs_trends_start(&server);
   vs_store store;
-  VS_TRY(vs_store_open(&store, folder));
-  vs_selection known = {0};
-  int status = vs_rules_load(&server, &store);
-  if (status == VS_OK) status = vs_store_select(&store, VS_PB_NEW(arena, selector), arena, &known);
-  for (size_t i = 0; i < known.count; i++)
-    vs_fleet_recall(server.fleet, known.items[i].process, known.items[i].status);
-  if (status == VS_OK) status = vs_analyst_start(&server, &store, &server.analyst);
+  VS_TRY(vs_store_open(&store, &server.place));
+  int status = resume(&store, arena);
   vs_store_close(&store);
   return status;
 }
 
-static int start(const vs_serve_options *options, vs_arena *arena) {
-  vs_address http_address;
-  bool has_http = strcmp(options->http_address, "off") != 0;
-  if (has_http)
-    VS_TRY(vs_address_parse("--http", options->http_address, options->insecure, &http_address));
-  const char *grpc_address;
-  VS_TRY(listen_for_grpc(options, arena, &grpc_address));
-  int http_port =
-      has_http ? vs_http_start(&server.loop, &http_address, vs_routes_handle, &server, &self.http)
-               : 0;
-  VS_TRY(http_port);
-  VS_TRY(vs_store_claim(options->data_folder));
-  for (int i = 0; i < VS_WORKER_COUNT; i++)
-    VS_TRY(vs_worker_start(&server.workers[i], &server.loop, options->data_folder));
-  server.fleet = vs_fleet_new();
-  server.ingest = vs_ingest_new(&server);
+static int configure(const vs_serve_options *options) {
+  static vs_arena kept;
+  char own_name[VS_MAX_NAME_BYTES + 1] = "";
+  gethostname(own_name, sizeof own_name - 1);
+  server.allowed_hosts =
+      vs_arena_format(&kept, "%s,%s,%.*s,*.localhost", options->allowed_hosts, own_name,
+                      (int)strcspn(options->http_address, ":"), options->http_address);
+  server.place = options->place;
+  server.max_processes = options->max_processes;
   server.min_age_ms = options->leak_min_age_ms;
   server.auto_record = options->auto_record;
-  VS_TRY(resume(options->data_folder, arena));
+  server.tokens.path = options->tokens;
+  server.tls.paths = options->tls;
+  self.upkeep.retention = options->retention;
+  VS_TRY(vs_tokens_load(&server.tokens));
+  return vs_tls_load(&server.tls);
+}
+
+static int start(const vs_serve_options *options, vs_arena *arena) {
+  VS_TRY(configure(options));
+  vs_address http_address;
+  bool has_http = strcmp(options->http_address, "off") != 0;
+  if (has_http) VS_TRY(parse_address(options, "--http", options->http_address, &http_address));
+  const char *grpc_address;
+  VS_TRY(listen_for_grpc(options, arena, &grpc_address));
+  int http_port = has_http ? vs_http_start(&server.loop, &http_address, &server.tls,
+                                           vs_routes_handle, &server, &self.http)
+                           : 0;
+  VS_TRY(http_port);
+  VS_TRY(open_store(arena));
 
   for (size_t i = 0; i < VS_COUNT(self.signals); i++) {
     uv_signal_init(&server.loop, &self.signals[i]);
     uv_signal_start(&self.signals[i], on_signal, i == 0 ? SIGINT : SIGTERM);
   }
   uv_timer_init(&server.loop, &self.stop_timer);
-  uv_timer_init(&server.loop, &self.fleet_timer);
-  uv_timer_start(&self.fleet_timer, on_fleet_timer, VS_TREND_INTERVAL_MS, VS_TREND_INTERVAL_MS);
+  uv_timer_init(&server.loop, &self.chore_timer);
+  uv_timer_start(&self.chore_timer, on_chore_timer, CHORE_INTERVAL_MS, CHORE_INTERVAL_MS);
   uv_timer_init(&server.loop, &self.upkeep_timer);
-  self.upkeep = (vs_task){.run = run_upkeep, .done = on_upkeep_done};
-  on_upkeep_done(&self.upkeep, VS_OK);
+  self.upkeep_task = (vs_task){.run = run_upkeep, .done = on_upkeep_done};
+  on_upkeep_done(&self.upkeep_task, VS_OK);
 
-  printf("data  %s\ngrpc  %s\n", options->data_folder, grpc_address);
-  if (has_http) printf("http  http://%s/\n", vs_address_text(arena, &http_address, http_port));
+  printf("data %s\ngrpc %s\n", server.relay ? server.place.blobs : server.place.folder,
+         grpc_address);
+  if (has_http)
+    printf("http http%s://%s/\n", server.tls.context ? "s" : "",
+           vs_address_text(arena, &http_address, http_port));
   fflush(stdout);
   return VS_OK;
 }
@@ -171,6 +243,8 @@ int vs_serve(const vs_serve_options *options) {
   VS_TRY(status);
   while (is_busy()) uv_run(&server.loop, UV_RUN_ONCE);
   vs_rpc_server_free(self.rpc);
+  /* That worker is idle now. If this fails, the others find out from the silence. */
+  if (server.relay) vs_replicas_leave(&server.workers[VS_WORKER_RELAY].store);
   for (int i = 0; i < VS_WORKER_COUNT; i++) vs_worker_stop(&server.workers[i]);
   vs_analyst_free(server.analyst);
   return VS_OK;

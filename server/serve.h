@@ -2,14 +2,19 @@
 #ifndef VS_SERVER_SERVE_H
 #define VS_SERVER_SERVE_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "rpc/server.h"
+#include "server/store/upkeep.h"
 
 typedef struct {
-  const char *data_folder;
+  vs_store_place place;
+  vs_retention retention;
   const char *grpc_address; /* HOST:PORT or unix:PATH. */
   const char *http_address; /* HOST:PORT, or "off". */
-  bool insecure;            /* May listen beyond loopback. */
+  bool insecure;            /* May listen beyond loopback with no authentication. */
+  const char *tokens;       /* This and the three of TLS are files, or NULL. */
+  vs_rpc_tls tls;
+  const char *allowed_hosts; /* Globs, with commas between. */
+  uint64_t max_processes;
   uint64_t leak_min_age_ms;
   bool auto_record; /* Records a process whose counters suggest a leak. */
 } vs_serve_options;

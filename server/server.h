@@ -3,6 +3,8 @@
 #define VS_SERVER_SERVER_H
 
 #include "exporters/prometheus/metrics.h"
+#include "server/access/tls.h"
+#include "server/access/tokens.h"
 #include "server/worker.h"
 
 /* A slow report holds up no counters, and neither holds up ingest. */
@@ -12,6 +14,7 @@ typedef enum {
   VS_WORKER_REPLAY,
   VS_WORKER_ANALYZE,
   VS_WORKER_UPKEEP,
+  VS_WORKER_RELAY,
   VS_WORKER_COUNT
 } vs_worker_role;
 
@@ -21,6 +24,14 @@ typedef struct {
   struct vs_fleet *fleet;
   struct vs_ingest *ingest;
   struct vs_analyst *analyst;
+  struct vs_trends *trends;
+  struct vs_relay *relay; /* NULL unless the store is shared. */
+  LIST_HEAD(, vs_fanout) fanouts;
+  vs_store_place place;
+  vs_tokens tokens;
+  vs_tls tls;
+  const char *allowed_hosts;
+  size_t max_processes;
   uint64_t min_age_ms; /* It never changes, so workers may read it. */
   bool auto_record;
   vs_arena rule_arena;
@@ -29,5 +40,9 @@ typedef struct {
   bool stopping;
   bool store_is_failing; /* The latest commit failed. */
 } vs_server;
+
+/* Logs vs_last_error() for a failure, at most once a minute for each `logged_ms`, which begins as
+ * 0. */
+void vs_server_log_failure(int status, const char *what, int64_t *logged_ms);
 
 #endif

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/id.h"
 #include "base/text.h"
 
 static int map(int descriptor, vs_channel **channel) {
@@ -37,6 +38,11 @@ static void fill_header(vs_channel *channel, const vs_source *source) {
   channel->version = VS_CHANNEL_VERSION;
   channel->pid = (uint32_t)getpid();
   channel->source = source->kind;
+  for (int i = 0; i < 2; i++) {
+    channel->process_id[i] = vs_random();
+    channel->secret[i] = vs_random();
+  }
+  channel->own_run_id = vs_random();
   vs_text_copy(channel->program, sizeof channel->program,
                source->program ? source->program : program_invocation_short_name);
   vs_text_copy(channel->limitation, sizeof channel->limitation,
@@ -50,11 +56,18 @@ static void fill_header(vs_channel *channel, const vs_source *source) {
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   pthread_mutex_init(&channel->job_alive, &attributes);
+  pthread_mutex_init(&channel->uploader_alive, &attributes);
   pthread_mutexattr_destroy(&attributes);
 }
 
 int vs_channel_create(const vs_source *source, vs_channel **channel) {
   int descriptor = memfd_create("vramscope", MFD_CLOEXEC);
+  /* It stays open, so it must not stand in for a standard stream that the job has closed. */
+  if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+    int low = descriptor;
+    descriptor = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(low);
+  }
   if (descriptor < 0) return vs_fail_errno("cannot create the shared buffer");
   int status = reserve(descriptor);
   if (status == VS_OK) status = map(descriptor, channel);
@@ -81,6 +94,13 @@ void vs_channel_close(vs_channel *channel) {
 
 void vs_channel_wait_for_end(vs_channel *channel) {
   pthread_mutex_lock(&channel->job_alive);
+}
+
+bool vs_channel_uploader_died(vs_channel *channel) {
+  int outcome = pthread_mutex_trylock(&channel->uploader_alive);
+  if (outcome == EOWNERDEAD) pthread_mutex_consistent(&channel->uploader_alive);
+  if (outcome == EOWNERDEAD || outcome == 0) pthread_mutex_unlock(&channel->uploader_alive);
+  return outcome == EOWNERDEAD;
 }
 
 void vs_bell_ring(vs_bell *bell) {

@@ -17,6 +17,7 @@ typedef enum {
   VS_MESSAGE_NATIVE_SITE,
   VS_MESSAGE_STACK,
   VS_MESSAGE_OPENED,
+  VS_MESSAGE_RESUMED,
   VS_MESSAGE_CUT,
   VS_MESSAGE_CLOSED, /* No payload. */
   VS_MESSAGE_SNAPSHOT,
@@ -69,6 +70,15 @@ typedef struct {
   uint64_t ticks;
   vs_options options;
 } vs_message_opened;
+
+/* For a new uploader, after any open recording: how far one GPU had got. */
+typedef struct {
+  uint32_t gpu;
+  uint64_t recording_id; /* Of its latest track. */
+  uint64_t track_events;
+  uint64_t total_events;
+  uint64_t dropped_events; /* As of its latest cut. */
+} vs_message_resumed;
 
 /* The point in one GPU's events at which a layout was copied, or at which recording ends. */
 typedef struct {
@@ -163,6 +173,7 @@ typedef union {
   vs_message_native_site native_site;
   vs_message_stack stack;
   vs_message_opened opened;
+  vs_message_resumed resumed;
   vs_message_cut cut;
   vs_message_snapshot snapshot;
   vs_message_mark mark;

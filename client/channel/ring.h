@@ -42,7 +42,11 @@ typedef struct {
   uint64_t other;    /* The other side's, as last seen: looking costs a cache miss. */
 } vs_ring;
 
+/* A writer's view must be made while the ring is empty. */
 vs_ring vs_ring_view(vs_ring_counts *counts, vs_slot *slots, size_t size_bytes);
+
+/* Drops what is unread. For either side, once the other has gone. */
+void vs_ring_empty(vs_ring *ring);
 
 static inline bool vs_ring_has_room(vs_ring *ring, uint64_t slots) {
   if (ring->position - ring->other + slots <= ring->capacity) return true;

@@ -20,6 +20,17 @@ static atomic_bool is_open;
 
 static vs_gauge gauges[VS_MAX_GPUS];
 
+/* What a new uploader must be told of a GPU. */
+typedef struct {
+  uint64_t track_events;
+  uint64_t
+      snapshot_at; /* The count after its latest snapshot event, which an uploader holds back. */
+  uint64_t recording_id;
+  uint64_t earlier_events;
+  uint64_t dropped_events;
+  bool counts_events;
+} progress;
+
 static struct {
   vs_latch latch; /* Covers the rest. */
   vs_channel *channel;
@@ -34,6 +45,8 @@ static struct {
   vs_message_cut cut;
   uint64_t cut_gpus;
   uint8_t modes[VS_MAX_GPUS];
+  vs_message_opened opened;
+  progress gpus[VS_MAX_GPUS];
 } recorder;
 
 static void lock(void) {
@@ -79,6 +92,7 @@ static bool append(const vs_source_event *event) {
     recorder.lane = event->lane;
   }
   if (!vs_ring_push_event(ring, slot, VS_RING_RESERVE_BYTES)) return false;
+  recorder.gpus[event->gpu].track_events++;
   wake_uploader_if_due();
   return true;
 }
@@ -154,18 +168,36 @@ void vs_range_end(const char *name) {
 static bool send_cut(vs_message_cut cut, int gpu) {
   cut.gpu = (uint32_t)gpu;
   cut.ticks = vs_ticks();
-  cut.dropped_events = recorder.channel->dropped_events[gpu];
+  cut.dropped_events = recorder.gpus[gpu].dropped_events = recorder.channel->dropped_events[gpu];
   return vs_ring_push(&recorder.ring, VS_MESSAGE_CUT, &cut, sizeof cut, 0);
+}
+
+static uint64_t track_events(const progress *of) {
+  return of->track_events - (of->track_events && of->snapshot_at == of->track_events);
+}
+
+static uint64_t total_events(const progress *of) {
+  return of->earlier_events + (of->counts_events ? track_events(of) : 0);
 }
 
 static void cut_gpu(int gpu, uint64_t active_bytes) {
   bool records_after = recorder.cut.records_after && is_open;
+  progress *so_far = &recorder.gpus[gpu];
   /* PyTorch's own trace has an entry for each snapshot within it, and so has ours. */
-  if (records_after && recorder.modes[gpu] == RECORDING)
+  if (records_after && recorder.modes[gpu] == RECORDING) {
     record(&(vs_source_event){VS_ACTION_SNAPSHOT, gpu, .size_bytes = active_bytes});
+    so_far->snapshot_at = so_far->track_events;
+  }
   if (!send_cut(recorder.cut, gpu)) return;
   recorder.cut_gpus |= (uint64_t)1 << gpu;
   recorder.modes[gpu] = records_after ? RECORDING : IDLE;
+  if (records_after && so_far->recording_id != recorder.opened.recording_id)
+    *so_far = (progress){0,
+                         0,
+                         recorder.opened.recording_id,
+                         total_events(so_far),
+                         so_far->dropped_events,
+                         recorder.opened.options.enabled == VS_ENABLED_ALL};
 }
 
 void vs_source_cut(int gpu, uint64_t active_bytes) {
@@ -220,6 +252,7 @@ void vs_recorder_open(uint64_t recording_id, const vs_options *options, bool nat
   vs_message_opened opened = {recording_id, vs_ticks(), *options};
   lock();
   vs_ring_push(&recorder.ring, VS_MESSAGE_OPENED, &opened, sizeof opened, 0);
+  recorder.opened = opened;
   recorder.actions_with_stacks = actions_with_stacks(options);
   recorder.native_frames = native_frames;
   is_open = true;
@@ -245,9 +278,35 @@ bool vs_recorder_needs_baseline(void) {
   return needed;
 }
 
-void vs_recorder_demand_baseline(void) {
-  lock();
+static void drop_until_baseline(void) {
   for (int gpu = 0; gpu < VS_MAX_GPUS; gpu++)
     if (recorder.modes[gpu] == RECORDING) recorder.modes[gpu] = DROPPING;
+}
+
+void vs_recorder_demand_baseline(void) {
+  lock();
+  drop_until_baseline();
+  unlock();
+}
+
+/* What is unread names stacks that only the old uploader knew. */
+void vs_recorder_start_over(void) {
+  lock();
+  vs_ring_empty(&recorder.ring);
+  vs_stacks_forget();
+  recorder.lane = (vs_lane){0};
+  drop_until_baseline();
+  if (is_open)
+    vs_ring_push(&recorder.ring, VS_MESSAGE_OPENED, &recorder.opened, sizeof recorder.opened, 0);
+  for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++) {
+    const progress *so_far = &recorder.gpus[gpu];
+    vs_message_resumed resumed = {gpu, so_far->recording_id, track_events(so_far),
+                                  total_events(so_far), so_far->dropped_events};
+    if (so_far->recording_id)
+      vs_ring_push(&recorder.ring, VS_MESSAGE_RESUMED, &resumed, sizeof resumed, 0);
+    /* The event that was held back is gone. */
+    recorder.gpus[gpu].track_events = resumed.track_events;
+    recorder.gpus[gpu].snapshot_at = 0;
+  }
   unlock();
 }

@@ -45,4 +45,7 @@ uint64_t vs_recorder_finish_cuts(void);
 bool vs_recorder_needs_baseline(void);
 void vs_recorder_demand_baseline(void);
 
+/* For when the uploader has died: empties the ring, and writes what the next one needs to know. */
+void vs_recorder_start_over(void);
+
 #endif

@@ -18,7 +18,15 @@ enum { RING_FULL = -1, TABLE_FULL = -2 };
 /* Seeds that keep the kinds of key apart. */
 enum { SCRIPT = 1, NATIVE };
 
-static vs_map sites, nodes, modules;
+typedef struct {
+  vs_map ids;
+  uint32_t first_id;
+  size_t limit;
+} table;
+
+static table sites = {.first_id = 1, VS_MAX_SITES - 1};
+static table nodes = {.first_id = VS_FIRST_STACK, VS_MAX_STACKS - VS_FIRST_STACK};
+static table modules = {.first_id = 1, VS_MAX_MODULES - 1};
 static vs_map stack_cache, frame_cache;
 
 /* Too large for the stack of a job's thread. The extra frame shows that there were too many. */
@@ -34,24 +42,24 @@ static void remember(vs_map *cache, uint64_t key, int id) {
 }
 
 /* Sends `message`, which starts with the id, and enters the id in the table. */
-static int define(vs_ring *ring, vs_map *table, size_t limit, uint64_t key, vs_message_kind kind,
+static int define(vs_ring *ring, table *into, uint64_t key, vs_message_kind kind,
                   size_t size_bytes) {
-  uint32_t id = (uint32_t)table->count + (table == &nodes ? VS_FIRST_STACK : 1);
-  if (id >= limit || vs_map_make_room(table) < 0) return TABLE_FULL;
+  uint32_t id = into->first_id + (uint32_t)into->ids.count;
+  if (into->ids.count >= into->limit || id >= INT32_MAX || vs_map_make_room(&into->ids) < 0)
+    return TABLE_FULL;
   memcpy(&message, &id, sizeof id);
   if (!vs_ring_push(ring, (int)kind, &message, size_bytes, VS_RING_RESERVE_BYTES)) return RING_FULL;
-  vs_map_put(table, key, id);
+  vs_map_put(&into->ids, key, id);
   return (int)id;
 }
 
 static int named_site(vs_ring *ring, const char *filename, const char *name, uint32_t line) {
   uint64_t key = vs_hash_text(vs_hash_text(vs_hash_word(SCRIPT, line), filename), name);
-  int site = (int)vs_map_get(&sites, key);
+  int site = (int)vs_map_get(&sites.ids, key);
   if (site) return site;
   message.script_site.line = line;
   char *end = stpcpy(stpcpy(message.script_site.texts, filename) + 1, name) + 1;
-  return define(ring, &sites, VS_MAX_SITES, key, VS_MESSAGE_SCRIPT_SITE,
-                (size_t)(end - (char *)&message));
+  return define(ring, &sites, key, VS_MESSAGE_SCRIPT_SITE, (size_t)(end - (char *)&message));
 }
 
 static int script_site(vs_ring *ring, const vs_interpreter *interpreter,
@@ -66,7 +74,7 @@ static int script_site(vs_ring *ring, const vs_interpreter *interpreter,
 
 static int module_id(vs_ring *ring, const char *name) {
   uint64_t key = vs_hash_text(NATIVE, name);
-  int id = (int)vs_map_get(&modules, key);
+  int id = (int)vs_map_get(&modules.ids, key);
   if (id) return id;
   /* The uploader has another working folder, and may outlive this process's /proc entry. */
   char *path = message.module.path;
@@ -82,7 +90,7 @@ static int module_id(vs_ring *ring, const char *name) {
   size_t name_length = strnlen(name, room - length);
   memcpy(path + length, name, name_length);
   path[length + name_length] = '\0';
-  return define(ring, &modules, VS_MAX_MODULES, key, VS_MESSAGE_MODULE,
+  return define(ring, &modules, key, VS_MESSAGE_MODULE,
                 offsetof(vs_message_module, path) + length + name_length + 1);
 }
 
@@ -96,10 +104,9 @@ static int native_site(vs_ring *ring, uintptr_t address) {
   if (id < 0) return id;
   uint64_t file_address = known ? address - module.bias : 0;
   uint64_t key = vs_hash_word(vs_hash_word(NATIVE, (uint64_t)id), file_address);
-  if (!(site = (int)vs_map_get(&sites, key))) {
+  if (!(site = (int)vs_map_get(&sites.ids, key))) {
     message.native_site = (vs_message_native_site){.module = (uint32_t)id, .address = file_address};
-    site =
-        define(ring, &sites, VS_MAX_SITES, key, VS_MESSAGE_NATIVE_SITE, sizeof message.native_site);
+    site = define(ring, &sites, key, VS_MESSAGE_NATIVE_SITE, sizeof message.native_site);
   }
   remember(&frame_cache, frame_key, site);
   return site;
@@ -108,10 +115,10 @@ static int native_site(vs_ring *ring, uintptr_t address) {
 static int node(vs_ring *ring, int parent, int site) {
   if (site < 0) return site;
   uint64_t key = (uint64_t)parent << 32 | (uint32_t)site;
-  int id = (int)vs_map_get(&nodes, key);
+  int id = (int)vs_map_get(&nodes.ids, key);
   if (id) return id;
   message.stack = (vs_message_stack){.parent = (uint32_t)parent, .site = (uint32_t)site};
-  return define(ring, &nodes, VS_MAX_STACKS, key, VS_MESSAGE_STACK, sizeof message.stack);
+  return define(ring, &nodes, key, VS_MESSAGE_STACK, sizeof message.stack);
 }
 
 static bool same_module(uintptr_t address, uintptr_t other) {
@@ -163,4 +170,15 @@ bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool na
   }
   *stack = (uint32_t)id;
   return id >= 0;
+}
+
+/* Stored events use the old sites' and nodes' ids, so those are not given out again. */
+void vs_stacks_forget(void) {
+  sites.first_id += (uint32_t)sites.ids.count;
+  nodes.first_id += (uint32_t)nodes.ids.count;
+  vs_map_free(&sites.ids);
+  vs_map_free(&nodes.ids);
+  vs_map_free(&modules.ids);
+  vs_map_free(&stack_cache);
+  vs_map_free(&frame_cache);
 }

@@ -10,4 +10,7 @@
 bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native,
                        uint32_t *stack);
 
+/* Each stack will be defined again, under a new id. */
+void vs_stacks_forget(void);
+
 #endif

@@ -28,6 +28,10 @@ typedef struct {
   int64_t counters_at_ms;
   int64_t counters_interval_ms;
   int64_t baseline_at_ms;
+  bool lacks_uploader;
+  int64_t revival_at_ms;
+  int64_t revival_wait_ms;
+  bool has_told_refusal;
 } duties;
 
 static void await(sem_t *semaphore) {
@@ -61,8 +65,29 @@ static void send_baseline(vs_session *session) {
 
 static void mend_gap(duties *work) {
   if (vs_now_ms() < work->baseline_at_ms) return;
-  send_baseline(work->session);
+  if (!work->lacks_uploader) send_baseline(work->session);
   work->baseline_at_ms = vs_now_ms() + VS_RESYNC_INTERVAL_MS;
+}
+
+/* An uploader that keeps dying is started ever less often. */
+static void watch_uploader(duties *work) {
+  vs_session *session = work->session;
+  vs_channel *channel = session->channel;
+  if (channel->has_refusal && !work->has_told_refusal) {
+    work->has_told_refusal = true;
+    vs_log("the history cannot be delivered for now: %s", channel->refusal);
+  }
+  work->lacks_uploader |= vs_channel_uploader_died(channel);
+  if (!work->lacks_uploader || (vs_now_ms() < work->revival_at_ms && !control.must_end)) return;
+  vs_recorder_start_over();
+  vs_ring_empty(&session->layouts);
+  vs_ring_empty(&work->commands);
+  channel->revivals++;
+  work->lacks_uploader = vs_spawn_uploader(session->channel_descriptor, false) < 0;
+  if (work->lacks_uploader && work->revival_wait_ms == VS_FIRST_REVIVAL_MS)
+    vs_log("the job runs on, unrecorded: %s", vs_last_error());
+  work->revival_at_ms = vs_now_ms() + work->revival_wait_ms;
+  work->revival_wait_ms = VS_MIN(2 * work->revival_wait_ms, VS_LONGEST_REVIVAL_MS);
 }
 
 /* Returns when to come back. */
@@ -96,10 +121,11 @@ static void end_session(vs_session *session) {
 
 static void serve(vs_session *session, vs_channel *channel) {
   duties work = {session, VS_CHANNEL_RING(channel, command),
-                 .counters_interval_ms = FIRST_COUNTERS_MS};
+                 .counters_interval_ms = FIRST_COUNTERS_MS, .revival_wait_ms = VS_FIRST_REVIVAL_MS};
   for (;;) {
     uint32_t seen = channel->job_bell;
     pthread_mutex_lock(&session->lock);
+    watch_uploader(&work);
     run_commands(&work);
     if (control.must_end) break;
     int64_t next_ms = run_timers(&work);
@@ -129,7 +155,7 @@ static int start_thread_and_uploader(vs_session *session, int descriptor) {
   sem_init(&control.ended, 0, 0);
   VS_TRY(vs_spawn_thread(run_thread, session, "vramscope"));
   await(&control.began);
-  int status = vs_spawn_uploader(descriptor);
+  int status = vs_spawn_uploader(descriptor, true);
   if (status == VS_OK) {
     session->layouts = VS_CHANNEL_RING(session->channel, layout);
     vs_recorder_connect(session->channel, session->source);
@@ -143,9 +169,10 @@ static int start_thread_and_uploader(vs_session *session, int descriptor) {
 int vs_control_connect(vs_session *session) {
   int descriptor = vs_channel_create(session->source, &session->channel);
   VS_TRY(descriptor);
+  session->channel_descriptor = descriptor;
   int status = start_thread_and_uploader(session, descriptor);
-  close(descriptor);
   if (status < 0) {
+    close(descriptor);
     vs_channel_close(session->channel);
     session->channel = NULL;
   }

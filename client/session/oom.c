@@ -43,8 +43,9 @@ static bool deserves_snapshot(uint32_t stack) {
 
 /* A command that holds the session may be waiting for the GIL, which this thread may hold. */
 static uint64_t take_snapshot(vs_session *session) {
-  struct timespec deadline = vs_timespec_of_ms(vs_wall_us() / 1000 + VS_OOM_LOCK_TIMEOUT_MS);
-  if (pthread_mutex_timedlock(&session->lock, &deadline) != 0) return 0;
+  for (int64_t deadline_ms = vs_now_ms() + VS_OOM_LOCK_TIMEOUT_MS;
+       pthread_mutex_trylock(&session->lock) != 0; vs_sleep_ms(1))
+    if (vs_now_ms() >= deadline_ms) return 0;
   vs_message_answer answer = {0};
   if (!session->finished && vs_recorder_has_room())
     vs_command_run(session, &(vs_message_command){.verb = VS_VERB_SNAPSHOT}, &answer);

@@ -158,12 +158,16 @@ int vs_flush(uint32_t timeout_ms) {
   uint64_t flush = ++session.flushes;
   vs_counters_send(&session, false);
   leave(VS_OK);
+  uint64_t revivals = channel->revivals;
   for (bool sent = false; channel->flushed < flush; vs_sleep_ms(1)) {
-    if (!sent) {
+    if (!sent || revivals != channel->revivals) {
+      revivals = channel->revivals;
       sent = vs_recorder_send(VS_MESSAGE_SEND, &flush, sizeof flush, false);
       vs_bell_ring(&channel->uploader_bell);
     }
     if (vs_now_ms() < deadline_ms) continue;
+    if (channel->has_refusal)
+      return vs_fail(VS_ERR_TIMEOUT, "the history is not stored yet: %s", channel->refusal);
     const char *server = vs_env("VRAMSCOPE_SERVER");
     return vs_fail(VS_ERR_TIMEOUT,
                    "the aggregator at %s has not stored this process's history yet; is `vramscope "

@@ -14,6 +14,7 @@ typedef struct {
   bool finished; /* The source must not be called again. */
 
   vs_channel *channel; /* NULL until there is an uploader. */
+  int channel_descriptor;
   vs_ring layouts;
   uint64_t captures;
   uint64_t flushes;
@@ -103,6 +104,6 @@ bool vs_control_finish(int64_t deadline_ms);
 
 /* A detached thread that takes none of the job's signals. */
 int vs_spawn_thread(void *(*run)(void *), void *argument, const char *name);
-int vs_spawn_uploader(int channel_descriptor);
+int vs_spawn_uploader(int channel_descriptor, bool is_first);
 
 #endif

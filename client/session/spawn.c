@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,6 +31,13 @@ typedef struct {
   posix_spawnattr_t attributes;
   int error;
 } launch;
+
+/* As they were for the first uploader: the job may change any of them later. */
+static struct {
+  char **environment;
+  char folder[PATH_MAX];
+  struct stat channel_file;
+} first;
 
 static char library_folder[PATH_MAX];
 
@@ -62,10 +70,18 @@ int vs_spawn_thread(void *(*run)(void *), void *argument, const char *name) {
 /* The job's environment, less what would load the job's libraries into the uploader. */
 static char **clean_environment(void) {
   size_t count = 0;
-  while (environ && environ[count]) count++;
-  char **kept = calloc(count + 1, sizeof *kept);
-  for (size_t from = 0, to = 0; kept && from < count; from++)
-    if (!vs_text_starts_with(environ[from], "LD_")) kept[to++] = environ[from];
+  size_t text_bytes = 0;
+  for (; environ && environ[count]; count++) text_bytes += strlen(environ[count]) + 1;
+  char **kept = calloc(1, (count + 1) * sizeof *kept + text_bytes);
+  if (!kept) return NULL;
+  char *text = (char *)(kept + count + 1);
+  for (size_t from = 0, to = 0; from < count && environ[from]; from++) {
+    size_t size = strlen(environ[from]) + 1;
+    if (vs_text_starts_with(environ[from], "LD_") || size > text_bytes) continue;
+    kept[to++] = memcpy(text, environ[from], size);
+    text += size;
+    text_bytes -= size;
+  }
   return kept;
 }
 
@@ -105,16 +121,27 @@ static int run_go_between(launch *plan) {
   return error;
 }
 
-int vs_spawn_uploader(int channel_descriptor) {
-  launch plan = {.environment = clean_environment()};
+int vs_spawn_uploader(int channel_descriptor, bool is_first) {
+  struct stat file = {0};
+  fstat(channel_descriptor, &file);
+  if (is_first) {
+    free(first.environment);
+    first.environment = clean_environment();
+    first.channel_file = file;
+    if (!getcwd(first.folder, sizeof first.folder)) *first.folder = '\0';
+  } else if (file.st_ino != first.channel_file.st_ino || file.st_dev != first.channel_file.st_dev) {
+    return vs_fail(VS_ERR_UNAVAILABLE, "the job has closed the descriptor of the shared buffer");
+  }
+  launch plan = {.environment = first.environment};
   snprintf(plan.path, sizeof plan.path, "%s/../libexec/" VS_UPLOADER_NAME, library_folder);
   posix_spawn_file_actions_init(&plan.files);
   posix_spawnattr_init(&plan.attributes);
   int error = plan.environment ? describe_launch(&plan, channel_descriptor) : ENOMEM;
+  if (!error && !is_first && access(first.folder, X_OK) == 0)
+    error = posix_spawn_file_actions_addchdir_np(&plan.files, first.folder);
   if (!error) error = run_go_between(&plan);
   posix_spawnattr_destroy(&plan.attributes);
   posix_spawn_file_actions_destroy(&plan.files);
-  free(plan.environment);
   return error ? vs_fail(VS_ERR_UNAVAILABLE, "cannot start %s: %s", plan.path, strerror(error))
                : VS_OK;
 }

@@ -211,6 +211,9 @@ static void on_message(drain *self, vs_message_kind kind, vs_message *message) {
   case VS_MESSAGE_OPENED:
     vs_tracks_open(&self->tracks, draft, &message->opened, time_of(self, message->opened.ticks));
     break;
+  case VS_MESSAGE_RESUMED:
+    vs_tracks_resume(&self->tracks, draft, &message->resumed);
+    break;
   case VS_MESSAGE_CUT:
     on_cut(self, &message->cut);
     break;

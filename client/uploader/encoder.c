@@ -25,6 +25,7 @@ static struct {
   vs_arena arena;
   ProtobufCBinaryData *frames;
   size_t count;
+  size_t next; /* The first that the aggregator lacks. */
 } sent;
 
 void vs_encoder_submit(vs_draft *draft) {
@@ -56,21 +57,20 @@ static void attach_symbols(vs_draft *draft) {
     const vs_native_site *native = &draft->native_sites[i];
     vs_symbolize(&draft->arena, native->module_path, native->address, native->site);
   }
-  size_t first = atomic_exchange(&must_repeat_symbols, false) ? 0 : sent.count;
+  if (atomic_exchange(&must_repeat_symbols, false)) sent.next = 0;
   if (draft->symbols->n_sites || draft->symbols->n_stack_ids) {
     vs_bytes frame = vs_codec_compress(&sent.arena, draft->symbols);
     VS_APPEND(&sent.arena, sent.frames, sent.count, vs_pb_binary(frame));
   }
-  for (size_t i = first; i < sent.count; i++)
-    VS_PB_ADD(&draft->arena, draft->batch, symbols, sent.frames[i]);
+  while (sent.next < sent.count && draft->batch->n_symbols < VS_REPEATED_SYMBOL_FRAMES)
+    VS_PB_ADD(&draft->arena, draft->batch, symbols, sent.frames[sent.next++]);
 }
 
-void vs_encoder_run(void) {
-  bool ended = false;
-  for (uint64_t sequence = 1; !ended; sequence++) {
+void vs_encoder_run(vs_channel *channel) {
+  for (bool ended = false; !ended;) {
     vs_draft *draft = take();
     attach_symbols(draft);
-    draft->batch->sequence = sequence;
+    draft->batch->sequence = ++channel->sequence;
     ended = draft->batch->status->ending != VS_PB(ENDING, UNSPECIFIED);
     vs_outbox_add(draft->batch, draft->flush);
     vs_arena_free(&draft->arena);

@@ -3,15 +3,16 @@
 #ifndef VS_CLIENT_UPLOADER_ENCODER_H
 #define VS_CLIENT_UPLOADER_ENCODER_H
 
+#include "client/channel/channel.h"
 #include "client/uploader/draft.h"
 
 /* Takes the draft. Waits while VS_MAX_DRAFTS are queued. */
 void vs_encoder_submit(vs_draft *draft);
 
 /* Returns after a batch that reports the job's end. */
-void vs_encoder_run(void);
+void vs_encoder_run(vs_channel *channel);
 
-/* Has the next batch repeat every symbol so far, for an aggregator that has lost them. */
+/* Has the next batches repeat every symbol so far, for an aggregator that has lost them. */
 void vs_encoder_repeat_symbols(void);
 
 #endif

@@ -81,11 +81,11 @@ static void add_labels(vs_arena *arena, vs_pb_process *process) {
 
 vs_pb_process *vs_identity_of(vs_arena *arena, const vs_channel *channel) {
   vs_pb_process *process = VS_PB_NEW(arena, process);
-  process->process_id =
-      vs_arena_format(arena, "%s%s", vs_id_of(vs_random()).text, vs_id_of(vs_random()).text);
+  process->process_id = vs_arena_format(arena, "%s%s", vs_id_of(channel->process_id[0]).text,
+                                        vs_id_of(channel->process_id[1]).text);
   process->job = name_of(arena, job_name(arena, channel));
   const char *run = vs_identity_run(arena);
-  process->run_id = name_of(arena, run ? run : vs_id_of(vs_random()).text);
+  process->run_id = name_of(arena, run ? run : vs_id_of(channel->own_run_id).text);
   process->rank = rank();
   process->host = host_name(arena);
   process->pid = channel->pid;

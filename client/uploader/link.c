@@ -15,9 +15,17 @@ typedef struct {
   vs_ring commands;
   vs_rpc_stream *stream;
   uint64_t acknowledged;
+  bool was_welcomed; /* The latest hello was acknowledged. */
 } uplink;
 
-static vs_rpc_client *client;
+/* Set before there are threads. */
+static struct {
+  vs_arena arena;
+  const char *server;
+  vs_credentials credentials;
+  const char *bad_setting;
+  vs_bytes hello;
+} settings;
 
 static void *send_batches(void *stream) {
   uint64_t sequence = 0;
@@ -72,7 +80,7 @@ static bool receive(uplink *self) {
 static void converse(uplink *self, vs_bytes hello) {
   if (!vs_rpc_stream_send(self->stream, hello)) return;
   vs_outbox_connect();
-  if (!receive(self)) {
+  if (!(self->was_welcomed = receive(self))) {
     vs_outbox_disconnect();
     return;
   }
@@ -80,30 +88,63 @@ static void converse(uplink *self, vs_bytes hello) {
   vs_need_memory(pthread_create(&sender, NULL, send_batches, self->stream) == 0);
   while (receive(self)) continue;
   vs_outbox_disconnect();
-  vs_rpc_stream_cancel(self->stream);
   pthread_join(sender, NULL);
 }
 
-void vs_link_prepare(void) {
-  const char *server = vs_env("VRAMSCOPE_SERVER");
-  client = vs_rpc_client_open(server ? server : VS_DEFAULT_SERVER);
+void vs_link_prepare(const vs_channel *channel) {
+  vs_rpc_init();
+  vs_arena *arena = &settings.arena;
+  settings.server = vs_env("VRAMSCOPE_SERVER") ? vs_env("VRAMSCOPE_SERVER") : VS_DEFAULT_SERVER;
+  if (vs_credentials_from_environment(arena, &settings.credentials) < 0)
+    settings.bad_setting = vs_arena_text(arena, vs_last_error());
+  vs_pb_upstream *message = VS_PB_NEW(arena, upstream);
+  message->message_case = VS_PB_CASE(UPSTREAM, HELLO);
+  message->hello = vs_identity_of(arena, channel);
+  message->secret =
+      vs_pb_binary((vs_bytes){(const uint8_t *)channel->secret, sizeof channel->secret});
+  settings.hello = vs_pb_pack(arena, message);
+  vs_outbox_prepare(message->hello->process_id, settings.hello);
+}
+
+/* Each attempt reads the token and the certificates anew, and looks the name up again. */
+static int attempt(uplink *self) {
+  self->was_welcomed = false;
+  if (settings.bad_setting) return vs_fail(VS_ERR_INVALID, "%s", settings.bad_setting);
+  vs_rpc_client *client;
+  if (vs_rpc_client_open(settings.server, &settings.credentials, &client) < 0)
+    return VS_ERR_UNAUTHENTICATED;
+  self->stream = vs_rpc_stream_open(client, VS_RPC_INGEST(Connect), 0);
+  converse(self, settings.hello);
+  int status = vs_rpc_stream_close(self->stream);
+  vs_rpc_client_close(client);
+  return status;
+}
+
+/* An aggregator that is away is no news, but one that turns us down will go on doing so. */
+static void report_refusal(vs_channel *channel, int status) {
+  bool is_refusal = status == VS_ERR_UNAUTHENTICATED || status == VS_ERR_DENIED ||
+                    status == VS_ERR_INVALID || status == VS_ERR_OVER_LIMIT;
+  if (!is_refusal || channel->has_refusal) return;
+  vs_text_copy(channel->refusal, sizeof channel->refusal, vs_last_error());
+  channel->has_refusal = true;
+  vs_bell_ring(&channel->job_bell);
 }
 
 void vs_link_run(vs_channel *channel) {
-  vs_arena arena = {0};
-  vs_pb_upstream *message = VS_PB_NEW(&arena, upstream);
-  message->message_case = VS_PB_CASE(UPSTREAM, HELLO);
-  message->hello = vs_identity_of(&arena, channel);
-  vs_bytes hello = vs_pb_pack(&arena, message);
   uplink self = {channel, VS_CHANNEL_RING(channel, command)};
+  int refusals = 0;
   for (int64_t pause_ms = VS_RECONNECT_MIN_MS;;
        pause_ms = VS_MIN(2 * pause_ms, VS_RECONNECT_MAX_MS)) {
     uint64_t before = self.acknowledged;
-    self.stream = vs_rpc_stream_open(client, VS_RPC_INGEST(Connect), 0, true);
-    converse(&self, hello);
-    vs_rpc_stream_cancel(self.stream);
-    vs_rpc_stream_close(self.stream);
+    int status = attempt(&self);
+    report_refusal(channel, status);
     if (self.acknowledged > before) pause_ms = VS_RECONNECT_MIN_MS;
+    /* Only when nothing was stored twice running is the first batch surely the one at fault. */
+    bool is_stuck = self.was_welcomed && self.acknowledged == before &&
+                    (status == VS_ERR_INVALID || status == VS_ERR_OVER_LIMIT);
+    refusals = is_stuck ? refusals + 1 : 0;
+    if (refusals == 2) vs_outbox_skip();
+    refusals %= 2;
     /* A fleet that lost its aggregator at one moment should not come back at one. */
     vs_sleep_ms(pause_ms / 2 + (int64_t)(vs_random() % (uint64_t)(pause_ms / 2)));
   }

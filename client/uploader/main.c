@@ -3,7 +3,7 @@
  *   rings -> drain -> encoder -> outbox -> link -> aggregator
  *
  * Each stage waits when the next is full. So a slow or absent aggregator fills the ring at last,
- * and the job drops and counts events. The exit status says whether everything was delivered. */
+ * and the job drops and counts events. The exit status is a vs_delivery. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -32,7 +32,7 @@ static void *run_drain(void *channel) {
 }
 
 static void *run_encoder(void *channel) {
-  vs_encoder_run();
+  vs_encoder_run(channel);
   return NULL;
 }
 
@@ -46,14 +46,14 @@ int main(void) {
     vs_log("%s", vs_last_error());
     return 2;
   }
+  pthread_mutex_lock(&channel->uploader_alive);
   close_inherited_files();
   /* A scheduler that signals every process of a job should not cost us that job's last events. */
-  static const int ignored[] = {SIGPIPE, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+  static const int ignored[] = {SIGPIPE, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
   for (size_t i = 0; i < VS_COUNT(ignored); i++) signal(ignored[i], SIG_IGN);
   /* libdw would download debug files. */
   unsetenv("DEBUGINFOD_URLS");
-  /* gRPC is started here, before there are threads, since that sets variables. */
-  vs_link_prepare();
+  vs_link_prepare(channel);
   if (chdir("/") < 0) return 1;
 
   void *(*const stages[])(void *) = {run_drain, run_encoder, run_link};
@@ -65,5 +65,5 @@ int main(void) {
   vs_channel_wait_for_end(channel);
   prctl(PR_SET_NAME, VS_UPLOADER_DRAINING_NAME);
   vs_drain_job_ended(channel);
-  _exit(vs_outbox_wait_until_delivered() ? 0 : 1);
+  _exit((int)vs_outbox_finish());
 }

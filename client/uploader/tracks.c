@@ -63,6 +63,19 @@ static void seal_track(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, vs_pb_c
   forget_marks(track);
 }
 
+void vs_tracks_resume(vs_tracks *tracks, vs_draft *draft, const vs_message_resumed *resumed) {
+  uint32_t gpu = resumed->gpu % VS_MAX_GPUS;
+  vs_open_track *track = &tracks->gpus[gpu];
+  track->total_events = resumed->total_events;
+  track->total_dropped = resumed->dropped_events;
+  if (!resumed->track_events) return;
+  track->recording_id = resumed->recording_id;
+  track->counts_events = tracks->options.enabled == VS_ENABLED_ALL;
+  track->sealed_events = resumed->track_events;
+  seal_track(tracks, draft, gpu, new_chunk(draft, NULL, 0));
+  if (track->recording_id != tracks->recording_id) track->recording_id = 0;
+}
+
 static void pay_baseline(vs_tracks *tracks, vs_draft *draft, uint32_t gpu) {
   vs_open_track *track = &tracks->gpus[gpu];
   vs_pb_layout *layout = VS_PB_NEW(&draft->arena, layout);

@@ -39,6 +39,9 @@ typedef struct {
 void vs_tracks_open(vs_tracks *tracks, vs_draft *draft, const vs_message_opened *opened,
                     int64_t time_us);
 void vs_tracks_close(vs_tracks *tracks, vs_draft *draft, int64_t time_us);
+/* Takes up a track that an earlier uploader began. What that one lost becomes a gap. */
+void vs_tracks_resume(vs_tracks *tracks, vs_draft *draft, const vs_message_resumed *resumed);
+
 void vs_tracks_add(vs_tracks *tracks, vs_draft *draft, uint32_t gpu, const vs_event *event);
 void vs_tracks_mark(vs_tracks *tracks, const vs_message_mark *mark, int64_t time_us);
 

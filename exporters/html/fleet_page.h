@@ -6,4 +6,7 @@
 
 void vs_fleet_page_write(FILE *out);
 
+/* What stands in for any page until the browser has signed in. */
+void vs_sign_in_page_write(FILE *out);
+
 #endif

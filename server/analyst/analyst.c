@@ -32,12 +32,13 @@ typedef struct {
   size_t note_count;
   result *results;
   size_t result_count;
+  vs_new_checkpoints checkpoints;
 } round_of_work;
 
 struct vs_analyst {
   vs_server *server;
   round_of_work *next;
-  bool is_failing;
+  int64_t logged_ms;
   vs_map subjects; /* The worker's, by the catalog's key. */
 };
 
@@ -78,12 +79,35 @@ static int examine(round_of_work *round, vs_subject *subject, const note *news) 
   return VS_OK;
 }
 
+static vs_subject *subject_of(const round_of_work *round, const note *news) {
+  return (vs_subject *)vs_map_get(&round->analyst->subjects, (uint64_t)news->process);
+}
+
+/* One transaction finds the new chunks of all the processes that are known. */
+static void ask_for_chunks(round_of_work *round, vs_store *store) {
+  int status = vs_catalog_begin(store->catalog, false);
+  for (note *at = round->notes; at < round->notes + round->note_count; at++) {
+    vs_subject *subject = at->has_chunks ? subject_of(round, at) : NULL;
+    if (!subject) continue;
+    subject->has_new_chunks = true;
+    at->has_chunks = false;
+    if (status == VS_OK && !subject->follower.news)
+      status = vs_follower_ask(&subject->follower, &round->arena);
+  }
+  if (vs_catalog_end(store->catalog, status) == VS_OK) return;
+  for (size_t i = 0; i < round->note_count; i++)
+    if (subject_of(round, &round->notes[i]))
+      subject_of(round, &round->notes[i])->follower.news = NULL;
+}
+
 static int take_note(round_of_work *round, vs_store *store, const note *news) {
   vs_map *subjects = &round->analyst->subjects;
-  vs_subject *subject = (vs_subject *)vs_map_get(subjects, (uint64_t)news->process);
+  vs_subject *subject = subject_of(round, news);
   if (!subject && !news->status && !news->has_chunks) return VS_OK;
   if (!subject) VS_TRY(vs_subject_load(store, news->process, &subject));
+  subject->follower.due = &round->checkpoints;
   int status = examine(round, subject, news);
+  subject->follower.news = NULL;
   if (news->status && !news->status->ending) {
     vs_need_memory(vs_map_put(subjects, (uint64_t)news->process, (uintptr_t)subject) == VS_OK);
   } else {
@@ -93,24 +117,33 @@ static int take_note(round_of_work *round, vs_store *store, const note *news) {
   return status;
 }
 
-static int save_results(const round_of_work *round, vs_store *store) {
+static int save_results(round_of_work *round, vs_store *store) {
   size_t first = 0;
   while (first < round->result_count && !round->results[first].must_be_saved) first++;
-  if (first == round->result_count) return VS_OK;
+  if (first == round->result_count && !round->checkpoints.count) return VS_OK;
+  /* On a full disk, verdicts may still fit. */
+  int written = vs_store_write_checkpoints(store, &round->checkpoints);
   int status = vs_catalog_begin(store->catalog, true);
+  if (status == VS_OK && written == VS_OK)
+    status = vs_store_enter_checkpoints(store, &round->checkpoints);
   for (size_t i = first; i < round->result_count && status == VS_OK; i++)
     if (round->results[i].must_be_saved)
       status = vs_store_put_verdict(store, &round->results[i].verdict);
-  return vs_catalog_end(store->catalog, status);
+  VS_TRY(vs_catalog_end(store->catalog, status));
+  return written;
 }
 
 /* One process's trouble holds up no other. */
 static int run_round(vs_task *task, vs_store *store) {
   round_of_work *round = VS_CONTAINER(task, round_of_work, task);
   const char *failure = NULL;
-  for (size_t i = 0; i < round->note_count; i++)
-    if (take_note(round, store, &round->notes[i]) < 0)
+  ask_for_chunks(round, store);
+  for (size_t i = 0; i < round->note_count; i++) {
+    int status = take_note(round, store, &round->notes[i]);
+    /* What is not found has been deleted meanwhile. */
+    if (status < 0 && status != VS_ERR_NOT_FOUND)
       failure = vs_arena_text(&round->arena, vs_last_error());
+  }
   VS_TRY(save_results(round, store));
   return failure ? vs_fail(VS_ERR_IO, "%s", failure) : VS_OK;
 }
@@ -129,11 +162,10 @@ static void publish(vs_server *server, const result *made) {
 static void on_round_done(vs_task *task, int status) {
   round_of_work *round = VS_CONTAINER(task, round_of_work, task);
   vs_analyst *analyst = round->analyst;
-  if (status < 0 && !analyst->is_failing)
-    vs_log("cannot analyse what is stored: %s", vs_last_error());
-  analyst->is_failing = status < 0;
+  vs_server_log_failure(status, "cannot analyse what is stored", &analyst->logged_ms);
   analyst->server->health.analysis_failures += status < 0;
   for (size_t i = 0; i < round->result_count; i++) publish(analyst->server, &round->results[i]);
+  vs_arena_free(&round->checkpoints.arena);
   vs_arena_free(&round->arena);
   free(round);
 }
@@ -155,6 +187,12 @@ void vs_analyst_note(vs_analyst *analyst, int64_t process, const vs_pb_batch *ba
   VS_APPEND(&round->arena, round->notes, round->note_count, added);
 }
 
+void vs_analyst_take_over(vs_analyst *analyst, int64_t process) {
+  round_of_work *round = next_round(analyst);
+  VS_APPEND(&round->arena, round->notes, round->note_count,
+            (note){process, .has_chunks = true, .may_return = true});
+}
+
 void vs_analyst_submit(vs_analyst *analyst) {
   if (analyst->next)
     vs_worker_submit(&analyst->server->workers[VS_WORKER_ANALYZE], &analyst->next->task);
@@ -164,13 +202,11 @@ void vs_analyst_submit(vs_analyst *analyst) {
 int vs_analyst_start(vs_server *server, vs_store *store, vs_analyst **started) {
   vs_analyst *analyst = *started = vs_alloc(1, sizeof *analyst);
   analyst->server = server;
-  round_of_work *round = next_round(analyst);
+  vs_arena *arena = &next_round(analyst)->arena;
   int64_t *processes = NULL;
   size_t count = 0;
-  VS_TRY(vs_store_list_unjudged(store, &round->arena, &processes, &count));
-  for (size_t i = 0; i < count; i++)
-    VS_APPEND(&round->arena, round->notes, round->note_count,
-              (note){processes[i], .has_chunks = true, .may_return = true});
+  VS_TRY(vs_store_list_unjudged(store, arena, &processes, &count));
+  for (size_t i = 0; i < count; i++) vs_analyst_take_over(analyst, processes[i]);
   vs_analyst_submit(analyst);
   return VS_OK;
 }

@@ -13,6 +13,9 @@ int vs_analyst_start(vs_server *server, vs_store *store, vs_analyst **analyst);
 /* Notes a batch that has been stored, or with NULL, that the process's stream has ended. */
 void vs_analyst_note(vs_analyst *analyst, int64_t process, const vs_pb_batch *batch);
 
+/* Notes a process whose analysis another aggregator may have left unfinished. */
+void vs_analyst_take_over(vs_analyst *analyst, int64_t process);
+
 /* Has the worker take up the notes. A task that is given to it afterwards sees their results. */
 void vs_analyst_submit(vs_analyst *analyst);
 

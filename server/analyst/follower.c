@@ -21,7 +21,7 @@ static int open_track(vs_follower *self, const char *recording_id, uint32_t gpu,
   vs_pieces pieces;
   VS_TRY(vs_pieces_list(self->store, self->process, recording_id, gpu, arena, &pieces));
   const vs_piece *last = vs_pieces_last_chunk(&pieces, NULL);
-  if (!last) return vs_fail(VS_ERR_CORRUPT, "the catalog has a track with no chunks");
+  if (!last) return vs_fail(VS_ERR_NOT_FOUND, "the track is no longer stored");
   vs_track stored = {0};
   VS_TRY(vs_pieces_read(self->store, &pieces, last, last->end_event, arena, &stored));
 
@@ -49,20 +49,20 @@ static int replay_chunk(vs_follower *self, vs_followed_track *track, const vs_pi
   return VS_OK;
 }
 
-static int checkpoint_if_due(vs_follower *self, uint32_t gpu, vs_arena *arena) {
+static void checkpoint_if_due(vs_follower *self, uint32_t gpu, vs_arena *arena) {
   vs_followed_track *track = self->tracks[gpu];
   uint64_t events = track->replay.events;
   if (events - track->checkpoint_events < VS_CHECKPOINT_EVENTS &&
       track->chunks < VS_CHECKPOINT_CHUNKS)
-    return VS_OK;
+    return;
   vs_pb_checkpoint *checkpoint = vs_replay_checkpoint(&track->replay, arena);
   checkpoint->growth = vs_growth_save(&track->growth, &track->replay, arena);
-  VS_TRY(vs_store_put_checkpoint(
-      self->store, &(vs_new_checkpoint){self->process, track->recording_id.text, gpu, track->key,
-                                        events, vs_codec_compress(arena, checkpoint)}));
+  vs_arena *kept = &self->due->arena;
+  VS_APPEND(kept, self->due->items, self->due->count,
+            (vs_new_checkpoint){self->process, vs_arena_text(kept, track->recording_id.text), gpu,
+                                track->key, events, vs_codec_compress(kept, checkpoint)});
   track->checkpoint_events = events;
   track->chunks = 0;
-  return VS_OK;
 }
 
 static int follow(vs_follower *self, const vs_piece *piece, vs_arena *arena) {
@@ -73,20 +73,36 @@ static int follow(vs_follower *self, const vs_piece *piece, vs_arena *arena) {
   else if (piece->key > track->key)
     VS_TRY(replay_chunk(self, track, piece, arena));
   self->recording_id = self->tracks[piece->gpu]->recording_id;
-  return checkpoint_if_due(self, piece->gpu, arena);
+  return VS_OK;
 }
 
 /* At first, the last chunk of each GPU is enough to open its track. */
+static const char *question(const vs_follower *self) {
+  return self->key ? "chunks_after" : "last_chunks";
+}
+
+int vs_follower_ask(vs_follower *self, vs_arena *arena) {
+  self->news = vs_arena_alloc(arena, 1, sizeof *self->news);
+  return VS_ASK(self->store->catalog, arena, self->news, question(self), VS_NUMBER(self->process),
+                VS_NUMBER(self->key));
+}
+
 int vs_follower_catch_up(vs_follower *self) {
   vs_arena arena = {0};
-  vs_pieces pieces;
-  int status = vs_pieces_after(self->store, self->key ? "chunks_after" : "last_chunks",
-                               self->process, self->key, &arena, &pieces);
+  vs_pieces pieces = {0};
+  int status = VS_OK;
+  if (self->news)
+    pieces = vs_pieces_of(self->news, &arena);
+  else
+    status =
+        vs_pieces_after(self->store, question(self), self->process, self->key, &arena, &pieces);
   for (size_t i = 0; status == VS_OK && i < pieces.count; i++) {
     vs_arena scratch = {0};
     status = follow(self, &pieces.items[i], &scratch);
     vs_arena_free(&scratch);
   }
+  for (uint32_t gpu = 0; gpu < VS_MAX_GPUS; gpu++)
+    if (self->tracks[gpu]) checkpoint_if_due(self, gpu, &arena);
   if (status == VS_OK && pieces.count) self->key = pieces.items[pieces.count - 1].key;
   vs_arena_free(&arena);
   return status;

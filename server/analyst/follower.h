@@ -18,8 +18,10 @@ typedef struct {
 typedef struct {
   vs_store *store;
   int64_t process;
-  int64_t key;        /* Of the latest chunk that it has seen, or 0. */
-  vs_id recording_id; /* That chunk's. */
+  vs_new_checkpoints *due; /* Where its checkpoints go, to be stored with others. */
+  vs_rows *news;           /* The answer to vs_follower_ask(), or NULL. */
+  int64_t key;             /* Of the latest chunk that it has seen, or 0. */
+  vs_id recording_id;      /* That chunk's. */
   vs_followed_track *tracks[VS_MAX_GPUS];
 
   vs_symbol_source source;
@@ -27,6 +29,10 @@ typedef struct {
   int64_t symbols_key;
   bool symbols_are_fresh;
 } vs_follower;
+
+/* In a transaction: asks for the chunks of the next catch-up, which then needs no query of its own.
+ */
+int vs_follower_ask(vs_follower *follower, vs_arena *arena);
 
 int vs_follower_catch_up(vs_follower *follower);
 

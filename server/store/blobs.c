@@ -1,14 +1,23 @@
 #include "server/store/blobs.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <unistd.h>
+#include <stdio.h>
+#include <stdlib.h>
 
-#include "base/file.h"
 #include "base/id.h"
+#include "base/text.h"
+#include "server/store/recent_blobs.h"
 
 static const char header[] = "VSBLOB1\n";
+
+typedef struct {
+  char text[32];
+} key;
+
+static key key_of(const char *name) {
+  key made;
+  snprintf(made.text, sizeof made.text, "%.2s/%s", name, name);
+  return made;
+}
 
 vs_blob vs_blob_begin(void) {
   return (vs_blob){vs_id_of(vs_random()), .size_bytes = strlen(header)};
@@ -20,47 +29,103 @@ uint64_t vs_blob_add(vs_blob *blob, vs_arena *arena, vs_bytes part) {
   return blob->size_bytes - part.size;
 }
 
-static int path_of(char path[PATH_MAX], const char *folder, const char *name) {
-  return vs_path(path, "%s/%.2s/%s", folder, name, name);
+int vs_blobs_open(const char *place, vs_blobs **blobs) {
+  if (vs_text_starts_with(place, "s3://")) return vs_blob_bucket_open(place, blobs);
+  if (strstr(place, "://"))
+    return vs_fail(VS_ERR_INVALID, "--blobs must be s3://BUCKET/PREFIX, or a folder");
+  return vs_blob_folder_open(place, blobs);
 }
 
-int vs_blobs_write(const char *folder, const vs_blob *blob) {
+void vs_blobs_close(vs_blobs *blobs) {
+  blobs->driver->close(blobs);
+}
+
+int vs_blobs_check_claim(vs_blobs *blobs, vs_id catalog_id) {
+  vs_arena arena = {0};
+  vs_bytes ours = vs_bytes_of_text(catalog_id.text);
+  vs_bytes found;
+  int status = blobs->driver->get(blobs, "catalog-id", 0, ours.size, &arena, &found);
+  if (status == VS_OK && (found.size != ours.size || memcmp(found.data, ours.data, ours.size) != 0))
+    status =
+        vs_fail(VS_ERR_IO,
+                "the blobs belong to another catalog. Use that one, or an empty place for blobs");
+  vs_arena_free(&arena);
+  return status;
+}
+
+/* Upkeep removes what its catalog does not know, which would be all of another's. */
+int vs_blobs_claim(vs_blobs *blobs, vs_id catalog_id) {
+  int status = vs_blobs_check_claim(blobs, catalog_id);
+  return status == VS_ERR_NOT_FOUND
+             ? blobs->driver->put(blobs, "catalog-id", vs_bytes_of_text(catalog_id.text))
+             : status;
+}
+
+int vs_blobs_write_whole(vs_blobs *blobs, const char *name, vs_bytes contents) {
+  return blobs->driver->put(blobs, key_of(name).text, contents);
+}
+
+int vs_blobs_write(vs_blobs *blobs, const vs_blob *blob) {
   if (blob->part_count == 0) return VS_OK;
-  char shard[PATH_MAX];
-  char path[PATH_MAX];
-  VS_TRY(vs_path(shard, "%s/%.2s", folder, blob->name.text));
-  VS_TRY(path_of(path, folder, blob->name.text));
-  if (!vs_is_folder(shard)) {
-    VS_TRY(vs_folder_make(shard));
-    VS_TRY(vs_folder_sync(folder));
-  }
-  vs_new_file file;
-  VS_TRY(vs_file_begin(&file, path));
-  fputs(header, file.stream);
+  uint8_t *data = vs_resize(NULL, blob->size_bytes, 1);
+  uint8_t *end = mempcpy(data, header, strlen(header));
   for (size_t i = 0; i < blob->part_count; i++)
-    fwrite(blob->parts[i].data, 1, blob->parts[i].size, file.stream);
-  VS_TRY(vs_file_commit(&file));
-  return vs_folder_sync(shard);
+    if (blob->parts[i].size) end = mempcpy(end, blob->parts[i].data, blob->parts[i].size);
+  vs_bytes contents = {data, blob->size_bytes};
+  int status = vs_blobs_write_whole(blobs, blob->name.text, contents);
+  if (status == VS_OK && blobs->driver->is_remote) vs_recent_blobs_add(blob->name.text, contents);
+  free(data);
+  return status;
 }
 
-int vs_blobs_read(const char *folder, const char *name, uint64_t offset, size_t size_bytes,
+static int read_some(vs_blobs *blobs, const char *name, uint64_t offset, size_t size_bytes,
+                     vs_arena *arena, vs_bytes *part) {
+  *part = (vs_bytes){0};
+  if (size_bytes == 0 ||
+      (blobs->driver->is_remote && vs_recent_blobs_read(name, offset, size_bytes, arena, part)))
+    return VS_OK;
+  int status = blobs->driver->get(blobs, key_of(name).text, offset, size_bytes, arena, part);
+  return status == VS_ERR_NOT_FOUND ? VS_OK : status;
+}
+
+int vs_blobs_read(vs_blobs *blobs, const char *name, uint64_t offset, size_t size_bytes,
                   vs_arena *arena, vs_bytes *part) {
-  char path[PATH_MAX];
-  VS_TRY(path_of(path, folder, name));
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0 && errno == ENOENT) return vs_fail(VS_ERR_CORRUPT, "%s is missing", path);
-  if (file < 0) return vs_fail_errno("cannot read %s", path);
-  uint8_t *data = vs_arena_alloc(arena, size_bytes, 1);
-  ssize_t size = pread(file, data, size_bytes, (off_t)offset);
-  int status = size < 0 ? vs_fail_errno("cannot read %s", path) : VS_OK;
-  close(file);
-  VS_TRY(status);
-  if ((size_t)size < size_bytes) return vs_fail(VS_ERR_CORRUPT, "%s is cut short", path);
-  *part = (vs_bytes){data, size_bytes};
-  return VS_OK;
+  VS_TRY(read_some(blobs, name, offset, size_bytes, arena, part));
+  if (part->size == size_bytes) return VS_OK;
+  *part = (vs_bytes){0};
+  return vs_fail(VS_ERR_CORRUPT, "the blob %s is missing or cut short", name);
 }
 
-void vs_blobs_remove(const char *folder, const char *name) {
-  char path[PATH_MAX];
-  if (path_of(path, folder, name) == VS_OK) unlink(path);
+int vs_blobs_read_whole(vs_blobs *blobs, const char *name, size_t size_bytes, vs_arena *arena,
+                        vs_bytes *contents) {
+  return read_some(blobs, name, 0, size_bytes, arena, contents);
+}
+
+int vs_blobs_remove(vs_blobs *blobs, const char *name) {
+  return blobs->driver->remove(blobs, key_of(name).text);
+}
+
+typedef struct {
+  vs_blob_visitor visit;
+  void *context;
+} listing;
+
+/* Whatever else is in the place is not ours to touch. */
+static int visit_keys(void *context, char **keys, size_t count) {
+  const listing *self = context;
+  size_t kept = 0;
+  for (size_t i = 0; i < count; i++)
+    if (strlen(keys[i]) > 3 && vs_is_hex_id(keys[i] + 3, 16) &&
+        strcmp(key_of(keys[i] + 3).text, keys[i]) == 0)
+      keys[kept++] = keys[i] + 3;
+  return kept ? self->visit(self->context, keys, kept) : VS_OK;
+}
+
+int vs_blobs_list(vs_blobs *blobs, vs_blob_visitor visit, void *context) {
+  return blobs->driver->list(blobs, visit_keys, &(listing){visit, context});
+}
+
+int vs_blobs_probe(vs_blobs *blobs) {
+  VS_TRY(blobs->driver->put(blobs, "probe", vs_bytes_of_text(header)));
+  return blobs->driver->remove(blobs, "probe");
 }

@@ -22,8 +22,9 @@ int vs_store_list_rules(vs_store *store, int64_t now_us, vs_arena *arena, vs_pb_
 }
 
 int vs_store_log_command(vs_store *store, uint64_t command_id, vs_bytes command) {
-  VS_TRY(vs_catalog_begin(store->catalog, true));
-  int status = VS_EXECUTE(store->catalog, "put_command", VS_NUMBER(command_id), VS_BYTES(command));
+  int status = vs_catalog_begin(store->catalog, true);
+  if (status == VS_OK)
+    status = VS_EXECUTE(store->catalog, "put_command", VS_NUMBER(command_id), VS_BYTES(command));
   if (status == VS_OK)
     status = VS_EXECUTE(store->catalog, "forget_commands", VS_NUMBER(VS_MAX_LOGGED_COMMANDS));
   return vs_catalog_end(store->catalog, status);

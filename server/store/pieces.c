@@ -2,18 +2,39 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "history/codec.h"
-#include "server/store/blobs.h"
 
-static vs_pieces pieces_of(const vs_rows *rows, vs_arena *arena) {
+vs_piece vs_piece_of(const vs_value *row) {
+  return (vs_piece){row[0].number,         row[1].number,  (uint64_t)row[2].number,
+                    row[3].text,           row[4].text,    (uint64_t)row[5].number,
+                    (size_t)row[6].number, row[7].text,    (uint32_t)row[8].number,
+                    row[9].number,         row[10].number, row[11].number};
+}
+
+vs_pieces vs_pieces_of(const vs_rows *rows, vs_arena *arena) {
   vs_pieces pieces = {vs_arena_alloc(arena, rows->count, sizeof(vs_piece)), rows->count};
-  for (size_t i = 0; i < rows->count; i++) {
-    const vs_value *row = rows->rows[i];
-    pieces.items[i] = (vs_piece){row[0].number,         row[1].number, (uint64_t)row[2].number,
-                                 row[3].text,           row[4].text,   (uint64_t)row[5].number,
-                                 (size_t)row[6].number, row[7].text,   (uint32_t)row[8].number};
-  }
+  for (size_t i = 0; i < rows->count; i++) pieces.items[i] = vs_piece_of(rows->rows[i]);
   return pieces;
+}
+
+int vs_piece_put(vs_store *store, const vs_piece *piece) {
+  return VS_EXECUTE(store->catalog, "put_piece", VS_NUMBER(piece->process), VS_TEXT(piece->track),
+                    VS_NUMBER(piece->gpu), VS_NUMBER(piece->after_key), VS_NUMBER(piece->is_floor),
+                    VS_NUMBER(piece->end_event), VS_TEXT(piece->snapshot_id), VS_TEXT(piece->blob),
+                    VS_NUMBER(piece->offset), VS_NUMBER(piece->size_bytes),
+                    VS_NUMBER(piece->stored_us));
+}
+
+int vs_piece_delete(vs_store *store, const vs_piece *piece) {
+  VS_TRY(VS_EXECUTE(store->catalog, "thin_piece", VS_NUMBER(piece->key)));
+  return VS_EXECUTE(store->catalog, "delete_piece", VS_NUMBER(piece->key));
+}
+
+int vs_blob_enter(vs_store *store, const vs_blob *blob, bool is_compact) {
+  if (blob->part_count == 0) return VS_OK;
+  return VS_EXECUTE(store->catalog, "put_blob", VS_TEXT(blob->name.text),
+                    VS_NUMBER(blob->size_bytes), VS_NUMBER(is_compact ? 0 : vs_wall_us()));
 }
 
 int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu,
@@ -21,7 +42,7 @@ int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t
   vs_rows rows;
   VS_TRY(VS_QUERY(store->catalog, arena, &rows, "pieces", VS_NUMBER(process), VS_TEXT(track),
                   VS_NUMBER(gpu)));
-  *pieces = pieces_of(&rows, arena);
+  *pieces = vs_pieces_of(&rows, arena);
   return VS_OK;
 }
 
@@ -29,7 +50,7 @@ int vs_pieces_after(vs_store *store, const char *statement, int64_t process, int
                     vs_arena *arena, vs_pieces *pieces) {
   vs_rows rows;
   VS_TRY(VS_QUERY(store->catalog, arena, &rows, statement, VS_NUMBER(process), VS_NUMBER(key)));
-  *pieces = pieces_of(&rows, arena);
+  *pieces = vs_pieces_of(&rows, arena);
   return VS_OK;
 }
 
@@ -46,7 +67,9 @@ vs_span vs_pieces_span(const vs_pieces *pieces, const vs_piece *last, uint64_t f
   vs_span span = {NULL, last};
   for (size_t i = 0; i < pieces->count; i++) {
     const vs_piece *piece = &pieces->items[i];
-    if (piece->after_key && piece->after_key <= last->key && piece->end_event <= first_event)
+    bool is_later = piece->after_key > (span.checkpoint ? span.checkpoint->after_key : 0);
+    if (is_later && piece->after_key <= last->key &&
+        (piece->is_floor || piece->end_event <= first_event))
       span.checkpoint = piece;
   }
   return span;
@@ -88,6 +111,9 @@ int vs_pieces_read(vs_store *store, const vs_pieces *pieces, const vs_piece *las
     VS_APPEND(arena, track->chunks, track->chunk_count, frame);
   }
   track->events = last->end_event;
+  for (size_t i = 0; i < pieces->count; i++)
+    if (pieces->items[i].is_floor)
+      vs_raise_to(&track->window_begin, VS_MIN(pieces->items[i].end_event, last->end_event));
   return VS_OK;
 }
 

@@ -15,6 +15,9 @@ typedef struct {
   size_t size_bytes;
   const char *track;
   uint32_t gpu;
+  bool is_floor;
+  int64_t stored_us;
+  int64_t process;
 } vs_piece;
 
 typedef struct {
@@ -27,6 +30,17 @@ typedef struct {
   const vs_piece *checkpoint;
   const vs_piece *last;
 } vs_span;
+
+enum { VS_PIECE_COLUMNS = 12 };
+
+/* For rows that begin with the {piece} columns. */
+vs_piece vs_piece_of(const vs_value *row);
+vs_pieces vs_pieces_of(const vs_rows *rows, vs_arena *arena);
+
+/* These three are for a transaction. A piece of a process that has been deleted is not stored. */
+int vs_piece_put(vs_store *store, const vs_piece *piece);
+int vs_piece_delete(vs_store *store, const vs_piece *piece);
+int vs_blob_enter(vs_store *store, const vs_blob *blob, bool is_compact);
 
 int vs_pieces_list(vs_store *store, int64_t process, const char *track, uint32_t gpu,
                    vs_arena *arena, vs_pieces *pieces);
@@ -42,7 +56,7 @@ int vs_pieces_read_symbols(vs_store *store, int64_t process, int64_t *key, vs_sy
 /* The chunk of that snapshot, or for NULL the last one. NULL if there is none. */
 const vs_piece *vs_pieces_last_chunk(const vs_pieces *pieces, const char *snapshot_id);
 
-/* The shortest span that ends at `last` and has every event from `first_event` on. */
+/* The shortest span that ends at `last` and has every kept event from `first_event` on. */
 vs_span vs_pieces_span(const vs_pieces *pieces, const vs_piece *last, uint64_t first_event);
 bool vs_span_has(const vs_span *span, const vs_piece *piece);
 

@@ -1,134 +1,274 @@
--- Every statement that the store runs. Each follows its name, and ends with a semicolon.
+-- The statements that both databases run. Each follows its name, and ends with a semicolon.
+-- statements.c fills in what is in braces.
 
--- name: configure
-PRAGMA synchronous = FULL;
--- name: use_log
-PRAGMA journal_mode = WAL;
--- name: format
-PRAGMA user_version;
--- name: begin_read
-BEGIN;
--- name: begin_write
-BEGIN IMMEDIATE;
 -- name: commit
 COMMIT;
--- name: rollback
-ROLLBACK;
+
+-- name: setting
+SELECT number FROM settings WHERE name = ?1;
+
+-- name: put_setting
+INSERT INTO settings (name, number) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET number = ?2;
+
+-- name: default_setting
+INSERT INTO settings (name, number) VALUES (?1, ?2) ON CONFLICT DO NOTHING;
+
+---- Ingest ----
 
 -- name: disconnect_all
-UPDATE processes SET stream = 0 WHERE stream <> 0;
+UPDATE processes SET connected = 0, replica = ?1 WHERE connected = 1 OR replica <> ?1;
+
 -- name: connect
-INSERT INTO processes (process_id, job, identity, status, sequence, stream)
-VALUES (?1, ?2, ?3, ?4, 0, ?5)
-ON CONFLICT (process_id) DO UPDATE SET stream = ?5
-RETURNING key, sequence;
+INSERT INTO processes (process_id, job, identity, status, sequence, owner, replica, stream, connected, seen_us)
+VALUES (?1, ?2, ?3, ?4, 0, ?5, ?6, ?7, 1, ?8)
+ON CONFLICT (process_id) DO UPDATE SET replica = ?6, stream = ?7, connected = 1 WHERE processes.owner = ?5
+RETURNING key, sequence, seen_us;
+
 -- name: disconnect
-UPDATE processes SET stream = 0 WHERE key = ?1 AND stream = ?2;
+UPDATE processes SET connected = 0 WHERE key = ?1 AND stream = ?2;
+
 -- name: advance
-UPDATE processes SET sequence = ?2, status = ?3 WHERE key = ?1 AND sequence < ?2 RETURNING key;
+UPDATE processes SET sequence = ?2, status = ?3, seen_us = ?4 WHERE key = ?1 AND sequence < ?2 RETURNING key;
+
 -- name: put_recording
 INSERT INTO recordings (process, recording_id, started_us, recording) VALUES (?1, ?2, ?3, ?4)
-ON CONFLICT (process, recording_id) DO UPDATE SET recording = excluded.recording;
+ON CONFLICT (process, recording_id) DO UPDATE SET recording = ?4;
+
 -- name: put_snapshot
 INSERT INTO snapshots (process, snapshot_id, recording_id, time_us) VALUES (?1, ?2, ?3, ?4)
 ON CONFLICT DO NOTHING;
+
 -- name: put_piece
-INSERT INTO pieces (process, track, gpu, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes)
-VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9);
+INSERT INTO pieces (process, track, gpu, after_key, is_floor, end_event, snapshot_id, blob, blob_offset,
+                    size_bytes, stored_us)
+SELECT key, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11 FROM processes WHERE key = ?1;
+
+-- The search for strays may have met it first.
+-- name: put_blob
+INSERT INTO blobs (blob, size_bytes, live_bytes, untidy_us, unused_us) VALUES (?1, ?2, ?2, ?3, 0)
+ON CONFLICT (blob) DO UPDATE SET size_bytes = ?2, live_bytes = ?2, untidy_us = ?3, unused_us = 0;
+
+---- Processes ----
+
 -- name: all_processes
-SELECT key, identity, status, stream, sequence FROM processes;
+SELECT {process} FROM processes;
+
+-- name: recent_processes
+SELECT {process} FROM processes WHERE connected = 1 OR seen_us > ?1;
+
 -- name: processes_of_job
-SELECT key, identity, status, stream, sequence FROM processes WHERE job = ?1;
+SELECT {process} FROM processes WHERE job = ?1;
+
 -- name: process_by_id
-SELECT key, identity, status, stream, sequence FROM processes WHERE process_id = ?1;
+SELECT {process} FROM processes WHERE process_id = ?1;
+
+-- name: process_by_key
+SELECT {process} FROM processes WHERE key = ?1;
+
 -- name: process_of_recording
-SELECT key, identity, status, stream, sequence FROM processes
-WHERE key IN (SELECT process FROM recordings WHERE recording_id = ?1);
+SELECT {process} FROM processes WHERE key IN (SELECT process FROM recordings WHERE recording_id = ?1);
+
 -- name: process_of_snapshot
-SELECT key, identity, status, stream, sequence FROM processes
-WHERE key IN (SELECT process FROM snapshots WHERE snapshot_id = ?1);
+SELECT {process} FROM processes WHERE key IN (SELECT process FROM snapshots WHERE snapshot_id = ?1);
+
+-- name: processes_with_findings
+SELECT {process} FROM processes
+WHERE job IN (SELECT job FROM processes JOIN verdicts ON process = processes.key WHERE finding_count > 0);
+
+---- Histories ----
 
 -- name: recording
 SELECT recording FROM recordings WHERE process = ?1 AND recording_id = ?2;
+
 -- name: latest_recording
-SELECT recording FROM recordings WHERE process = ?1 ORDER BY started_us DESC, rowid DESC LIMIT 1;
+SELECT recording FROM recordings WHERE process = ?1 ORDER BY started_us DESC, key DESC LIMIT 1;
+
 -- name: recordings
-SELECT recording FROM recordings WHERE process = ?1 ORDER BY started_us, rowid;
+SELECT recording FROM recordings WHERE process = ?1 ORDER BY started_us, key;
+
 -- name: snapshot
 SELECT snapshot_id, recording_id, time_us FROM snapshots WHERE process = ?1 AND snapshot_id = ?2;
+
 -- name: latest_snapshot
-SELECT snapshot_id, recording_id, time_us FROM snapshots WHERE process = ?1
-ORDER BY time_us DESC LIMIT 1;
+SELECT snapshot_id, recording_id, time_us FROM snapshots WHERE process = ?1 ORDER BY time_us DESC LIMIT 1;
+
 -- name: snapshots
 SELECT snapshot_id, recording_id, time_us FROM snapshots WHERE process = ?1 ORDER BY time_us;
+
 -- name: gpus_of_track
 SELECT DISTINCT gpu FROM pieces WHERE process = ?1 AND track = ?2 ORDER BY gpu;
+
 -- name: pieces
-SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
-WHERE process = ?1 AND track = ?2 AND gpu = ?3 ORDER BY key;
+SELECT {piece} FROM pieces WHERE process = ?1 AND track = ?2 AND gpu = ?3 ORDER BY key;
+
+-- name: symbols_after
+SELECT {piece} FROM pieces WHERE process = ?1 AND track = '' AND gpu = 0 AND key > ?2 ORDER BY key;
+
+-- name: chunks_after
+SELECT {piece} FROM pieces
+WHERE process = ?1 AND key > ?2 AND after_key = 0 AND track NOT IN ('', snapshot_id) ORDER BY key;
+
+-- name: last_chunks
+SELECT {piece} FROM pieces WHERE key IN (
+  SELECT max(key) FROM pieces
+  WHERE process = ?1 AND key > ?2 AND after_key = 0 AND track NOT IN ('', snapshot_id) GROUP BY gpu
+) ORDER BY key;
+
+-- name: old_checkpoints
+SELECT {piece} FROM pieces
+WHERE process = ?1 AND track = ?2 AND gpu = ?3 AND after_key BETWEEN 1 AND ?4 - 1 AND is_floor = 0;
+
+---- Deleting ----
+
+-- name: thin
+INSERT INTO thinned (blob) VALUES (?1);
+
+-- Compaction may have moved it since it was listed.
+-- name: thin_piece
+INSERT INTO thinned (blob) SELECT blob FROM pieces WHERE key = ?1;
 
 -- name: delete_piece
 DELETE FROM pieces WHERE key = ?1;
--- name: note_if_unused
-INSERT INTO unused_blobs (blob, since_us)
-SELECT ?1, ?2 WHERE NOT EXISTS (SELECT 1 FROM pieces WHERE blob = ?1)
-ON CONFLICT DO NOTHING;
--- name: unused_blobs
-SELECT blob FROM unused_blobs WHERE since_us <= ?1;
--- name: forget_blob
-DELETE FROM unused_blobs WHERE blob = ?1;
 
--- name: process_by_key
-SELECT key, identity, status, stream, sequence FROM processes WHERE key = ?1;
--- name: processes_with_findings
-SELECT key, identity, status, stream, sequence FROM processes
-WHERE job IN (SELECT job FROM processes JOIN verdicts ON process = key WHERE finding_count > 0);
--- name: symbols_after
-SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
-WHERE process = ?1 AND track = '' AND gpu = 0 AND key > ?2 ORDER BY key;
--- name: chunks_after
-SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
-WHERE process = ?1 AND key > ?2 AND after_key = 0 AND track NOT IN ('', snapshot_id) ORDER BY key;
--- name: last_chunks
-SELECT key, after_key, end_event, snapshot_id, blob, blob_offset, size_bytes, track, gpu FROM pieces
-WHERE key IN (
-  SELECT max(key) FROM pieces WHERE process = ?1 AND key > ?2 AND after_key = 0 AND track NOT IN ('', snapshot_id)
-  GROUP BY gpu
-) ORDER BY key;
+-- name: thin_process
+INSERT INTO thinned (blob) SELECT DISTINCT blob FROM pieces WHERE process = ?1;
+
+-- name: delete_process
+DELETE FROM processes WHERE key = ?1 AND (connected = 0 OR ?2 = 1) RETURNING key;
+
+-- name: delete_of_process
+DELETE FROM {table} WHERE process = ?1;
+
+-- name: delete_snapshot
+DELETE FROM snapshots WHERE process = ?1 AND snapshot_id = ?2;
+
+-- name: delete_empty_recording
+DELETE FROM recordings WHERE process = ?1 AND recording_id = ?2
+AND NOT EXISTS (SELECT 1 FROM pieces WHERE process = ?1 AND track = ?2);
+
+-- name: expired_processes
+SELECT key FROM processes WHERE connected = 0 AND seen_us <= ?1;
+
+-- name: expired_tracks
+SELECT DISTINCT process, track, gpu FROM pieces WHERE stored_us <= ?1 AND after_key = 0 AND track <> '';
+
+-- name: oldest_pieces
+SELECT stored_us, size_bytes FROM pieces WHERE stored_us > ?1 ORDER BY stored_us LIMIT 100000;
+
+---- Blobs ----
+
+-- name: thinned
+SELECT key, blob FROM thinned ORDER BY key LIMIT 2000;
+
+-- name: forget_thinned
+DELETE FROM thinned WHERE key = ?1;
+
+-- name: count_blob
+UPDATE blobs SET live_bytes = (SELECT coalesce(sum(size_bytes), 0) FROM pieces WHERE blob = ?1)
+WHERE blob = ?1;
+
+-- name: judge_blob
+UPDATE blobs SET
+  unused_us = CASE WHEN live_bytes = 0 AND unused_us = 0 THEN ?2 ELSE unused_us END,
+  untidy_us = CASE WHEN live_bytes = 0 THEN 0
+                   WHEN untidy_us = 0 AND 2 * live_bytes < size_bytes THEN ?2 ELSE untidy_us END
+WHERE blob = ?1;
+
+-- name: hasten_sparse_blobs
+UPDATE blobs SET untidy_us = 1 WHERE unused_us = 0 AND 10 * (live_bytes + 8) < 9 * size_bytes;
+
+-- name: blob_totals
+SELECT CAST(coalesce(sum(size_bytes), 0) AS BIGINT), CAST(coalesce(sum(live_bytes), 0) AS BIGINT)
+FROM blobs WHERE unused_us = 0;
+
+-- name: untidy_blobs
+SELECT blob, size_bytes, untidy_us FROM blobs WHERE untidy_us > 0 ORDER BY untidy_us LIMIT ?1;
+
+-- name: pieces_of_blob
+SELECT {piece}, coalesce((
+  SELECT other.key FROM pieces AS other
+  WHERE other.process = pieces.process AND other.track = pieces.track AND other.gpu = pieces.gpu
+    AND other.key < pieces.key AND other.after_key = 0
+  ORDER BY other.key DESC LIMIT 1), 0)
+FROM pieces WHERE blob = ?1;
+
+-- name: move_piece
+UPDATE pieces SET blob = ?2, blob_offset = ?3, size_bytes = ?4 WHERE key = ?1;
+
+-- name: settle_blob
+UPDATE blobs SET untidy_us = 0 WHERE blob = ?1;
+
+-- name: unused_blobs
+SELECT blob FROM blobs WHERE unused_us > 0 AND unused_us < ?1 LIMIT 2000;
+
+-- name: forget_blob
+DELETE FROM blobs WHERE blob = ?1;
+
+-- name: note_if_stray
+INSERT INTO blobs (blob, size_bytes, live_bytes, untidy_us, unused_us) VALUES (?1, 0, 0, 0, ?2)
+ON CONFLICT DO NOTHING;
+
+---- Analysis ----
 
 -- name: unjudged
-SELECT key FROM processes WHERE judged < sequence;
--- name: set_judged
-UPDATE processes SET judged = ?2 WHERE key = ?1;
+SELECT processes.key FROM processes LEFT JOIN verdicts ON process = processes.key
+WHERE replica = ?1 AND coalesce(judged, 0) < sequence;
+
+-- A replica that the process has left has no more say.
 -- name: put_verdict
-INSERT INTO verdicts (process, finding_count, findings, drifts) VALUES (?1, ?2, ?3, ?4)
-ON CONFLICT (process) DO UPDATE SET finding_count = ?2, findings = ?3, drifts = ?4;
+INSERT INTO verdicts (process, judged, finding_count, findings, drifts)
+SELECT key, ?3, ?4, ?5, ?6 FROM processes WHERE key = ?1 AND replica = ?2
+ON CONFLICT (process) DO UPDATE SET judged = ?3, finding_count = ?4, findings = ?5, drifts = ?6;
+
 -- name: drifts
 SELECT drifts FROM verdicts WHERE process = ?1;
+
 -- name: findings
 SELECT findings FROM verdicts WHERE process = ?1 AND finding_count > 0;
+
 -- name: put_oom
 INSERT INTO ooms (process, gpu, stack, snapshot_id, time_us, event, explained_us, oom)
 VALUES (?1, ?2, ?3, ?4, ?5, ?6, -1, ?7)
 ON CONFLICT (process, gpu, stack, snapshot_id) DO UPDATE SET time_us = ?5, event = ?6;
+
 -- name: explain_oom
 INSERT INTO ooms (process, gpu, stack, snapshot_id, time_us, event, explained_us, oom)
-VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?5, ?7)
+SELECT key, ?2, ?3, ?4, ?5, ?6, ?5, ?7 FROM processes WHERE key = ?1
 ON CONFLICT (process, gpu, stack, snapshot_id) DO UPDATE SET explained_us = ?5, oom = ?7;
+
 -- name: unexplained_ooms
 SELECT event FROM ooms WHERE process = ?1 AND explained_us <> time_us;
+
 -- name: ooms
 SELECT oom FROM ooms WHERE process = ?1 AND explained_us <> -1 ORDER BY explained_us, stack;
 
+---- Rules and commands ----
+
 -- name: put_rule
-INSERT INTO rules (rule_id, created_us, expires_us, rule) VALUES (?1, ?2, ?3, ?4);
+INSERT INTO rules (rule_id, created_us, expires_us, rule) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING;
+
 -- name: remove_rule
 DELETE FROM rules WHERE rule_id = ?1 OR expires_us BETWEEN 1 AND ?2;
+
 -- name: rules
 SELECT rule FROM rules WHERE expires_us = 0 OR expires_us > ?1 ORDER BY created_us;
+
 -- name: put_command
 INSERT INTO commands (command_id, command) VALUES (?1, ?2) ON CONFLICT (command_id) DO UPDATE SET command = ?2;
+
 -- name: forget_commands
-DELETE FROM commands WHERE key <= (SELECT max(key) FROM commands) - ?1;
+DELETE FROM commands WHERE key < (SELECT key FROM commands ORDER BY key DESC LIMIT 1 OFFSET ?1 - 1);
+
 -- name: commands
 SELECT command FROM commands ORDER BY key;
+
+---- Copying ----
+
+-- name: any_row
+SELECT key FROM {table} LIMIT 1;
+
+-- name: page
+SELECT * FROM {table} WHERE key > ?1 ORDER BY key LIMIT 2000;
+
+-- name: load
+INSERT INTO {table} VALUES ({values});

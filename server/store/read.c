@@ -59,9 +59,9 @@ int vs_store_read(vs_store *store, const vs_stored_process *process, const vs_pb
   *history = (vs_history){.liveness = process->liveness};
   history->process = vs_pb_clone(&history->arena, process->process);
   history->status = vs_pb_clone(&history->arena, process->status);
-  VS_TRY(vs_catalog_begin(store->catalog, false));
   vs_arena scratch = {0};
-  int status = read_all(store, process->key, selector, depth, &scratch, history);
+  int status = vs_catalog_begin(store->catalog, false);
+  if (status == VS_OK) status = read_all(store, process->key, selector, depth, &scratch, history);
   vs_arena_free(&scratch);
   return vs_catalog_end(store->catalog, status);
 }

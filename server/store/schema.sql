@@ -1,32 +1,41 @@
--- The catalog, format 1. BLOB columns hold packed messages of proto/vramscope/v1.
+-- The catalog, format 2. BLOB columns hold packed messages of proto/vramscope/v1. Times in columns
+-- are by the aggregator's clock, unless they are copied from such a message.
+--
+-- This is SQLite's spelling, which statements.c turns into PostgreSQL's. Every table begins with a
+-- key, by which it is copied.
 
 CREATE TABLE processes (
   key INTEGER PRIMARY KEY AUTOINCREMENT,
   process_id TEXT NOT NULL UNIQUE,
   job TEXT NOT NULL,
-  identity BLOB NOT NULL,     -- Process
-  status BLOB NOT NULL,       -- Status
-  sequence INTEGER NOT NULL,  -- Of the latest stored batch.
-  judged INTEGER NOT NULL DEFAULT 0, -- The sequence as of its last final verdict.
-  stream INTEGER NOT NULL     -- Its open stream, or 0.
+  identity BLOB NOT NULL, -- Process
+  status BLOB NOT NULL, -- Status
+  sequence INTEGER NOT NULL, -- Of the latest stored batch.
+  owner BLOB NOT NULL, -- A digest of the secret that its first hello had.
+  replica INTEGER NOT NULL, -- The one that analyses it, commands it and shows its series.
+  stream INTEGER NOT NULL, -- Its latest.
+  connected INTEGER NOT NULL,
+  seen_us INTEGER NOT NULL
 );
 CREATE INDEX processes_by_job ON processes (job);
 
 CREATE TABLE recordings (
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
   process INTEGER NOT NULL,
   recording_id TEXT NOT NULL,
   started_us INTEGER NOT NULL,
-  recording BLOB NOT NULL,    -- Recording
-  PRIMARY KEY (process, recording_id)
+  recording BLOB NOT NULL, -- Recording
+  UNIQUE (process, recording_id)
 );
 CREATE INDEX recordings_by_id ON recordings (recording_id);
 
 CREATE TABLE snapshots (
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
   process INTEGER NOT NULL,
   snapshot_id TEXT NOT NULL,
   recording_id TEXT NOT NULL, -- Empty outside a recording.
   time_us INTEGER NOT NULL,
-  PRIMARY KEY (process, snapshot_id)
+  UNIQUE (process, snapshot_id)
 );
 CREATE INDEX snapshots_by_id ON snapshots (snapshot_id);
 
@@ -34,55 +43,96 @@ CREATE INDEX snapshots_by_id ON snapshots (snapshot_id);
 CREATE TABLE pieces (
   key INTEGER PRIMARY KEY AUTOINCREMENT,
   process INTEGER NOT NULL,
-  track TEXT NOT NULL,        -- A recording's id, a lone snapshot's id, or empty for symbols.
+  track TEXT NOT NULL, -- A recording's id, a lone snapshot's id, or empty for symbols.
   gpu INTEGER NOT NULL,
   after_key INTEGER NOT NULL, -- For a checkpoint, the last chunk that it covers. Otherwise 0.
+  is_floor INTEGER NOT NULL, -- A checkpoint before which retention has deleted everything.
   end_event INTEGER NOT NULL, -- How many events the track has at the end of this piece.
   snapshot_id TEXT NOT NULL,
   blob TEXT NOT NULL,
   blob_offset INTEGER NOT NULL,
-  size_bytes INTEGER NOT NULL
+  size_bytes INTEGER NOT NULL,
+  stored_us INTEGER NOT NULL
 );
-CREATE INDEX pieces_by_track ON pieces (process, track, gpu);
+CREATE INDEX pieces_by_track ON pieces (process, track, gpu, key);
 CREATE INDEX pieces_by_process ON pieces (process, key);
 CREATE INDEX pieces_by_blob ON pieces (blob);
+CREATE INDEX pieces_by_age ON pieces (stored_us);
+
+CREATE TABLE blobs (
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
+  blob TEXT NOT NULL UNIQUE,
+  size_bytes INTEGER NOT NULL,
+  live_bytes INTEGER NOT NULL, -- What pieces still name, as last counted.
+  untidy_us INTEGER NOT NULL, -- Since when it awaits compaction, or 0.
+  unused_us INTEGER NOT NULL -- Since when no piece names it, or 0.
+);
+CREATE INDEX untidy_blobs ON blobs (untidy_us) WHERE untidy_us > 0;
+CREATE INDEX unused_blobs ON blobs (unused_us) WHERE unused_us > 0;
+
+-- Blobs that have lost pieces since they were counted. Only upkeep changes their rows, so writers
+-- never wait for one another there.
+CREATE TABLE thinned (
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
+  blob TEXT NOT NULL
+);
 
 -- What the leak analysis has found in a process.
 CREATE TABLE verdicts (
-  process INTEGER PRIMARY KEY,
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
+  process INTEGER NOT NULL UNIQUE,
+  judged INTEGER NOT NULL, -- The process's sequence if this verdict is final, or 0.
   finding_count INTEGER NOT NULL,
   findings BLOB NOT NULL, -- Findings
-  drifts BLOB NOT NULL    -- Growth: the floors of its counters.
+  drifts BLOB NOT NULL -- Growth: the floors of its counters.
 );
 
 CREATE TABLE ooms (
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
   process INTEGER NOT NULL,
   gpu INTEGER NOT NULL,
   stack INTEGER NOT NULL,
   snapshot_id TEXT NOT NULL,
   time_us INTEGER NOT NULL,
-  event BLOB NOT NULL,          -- OomEvent
+  event BLOB NOT NULL, -- OomEvent
   explained_us INTEGER NOT NULL, -- The time of the event that `oom` explains, or -1.
-  oom BLOB NOT NULL,            -- Oom
-  PRIMARY KEY (process, gpu, stack, snapshot_id)
+  oom BLOB NOT NULL, -- Oom
+  UNIQUE (process, gpu, stack, snapshot_id)
 );
 
 CREATE TABLE rules (
-  rule_id TEXT PRIMARY KEY,
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
+  rule_id TEXT NOT NULL UNIQUE,
   created_us INTEGER NOT NULL,
   expires_us INTEGER NOT NULL,
   rule BLOB NOT NULL -- Rule
 );
 
 CREATE TABLE commands (
-  key INTEGER PRIMARY KEY,
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
   command_id INTEGER NOT NULL UNIQUE,
   command BLOB NOT NULL -- LoggedCommand
 );
 
-CREATE TABLE unused_blobs (
-  blob TEXT PRIMARY KEY,
-  since_us INTEGER NOT NULL
+-- The rest describes one store, and is not copied to another.
+
+CREATE TABLE settings (
+  name TEXT PRIMARY KEY,
+  number INTEGER NOT NULL
 );
 
-PRAGMA user_version = 1;
+CREATE TABLE replicas (
+  replica INTEGER PRIMARY KEY,
+  seen_us INTEGER NOT NULL -- By the database's clock.
+);
+
+-- What one replica has to tell another. The kinds are in replicas.h.
+CREATE TABLE mail (
+  key INTEGER PRIMARY KEY AUTOINCREMENT,
+  replica INTEGER NOT NULL,
+  kind INTEGER NOT NULL,
+  process_id TEXT NOT NULL,
+  number INTEGER NOT NULL,
+  body BLOB NOT NULL
+);
+CREATE INDEX mail_by_replica ON mail (replica);

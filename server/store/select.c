@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "proto/selector.h"
 #include "server/store/store.h"
 
@@ -75,9 +76,14 @@ static void keep_latest_runs(vs_selection *all, bool *kept) {
 }
 
 static int read_process(const vs_value *row, vs_arena *arena, vs_stored_process *process) {
-  *process = (vs_stored_process){row[0].number, VS_PB_UNPACK(arena, process, row[1].bytes),
+  *process = (vs_stored_process){row[0].number,
+                                 VS_PB_UNPACK(arena, process, row[1].bytes),
                                  VS_PB_UNPACK(arena, status, row[2].bytes),
-                                 .sequence = (uint64_t)row[4].number};
+                                 .sequence = (uint64_t)row[4].number,
+                                 row[5].number,
+                                 row[6].number,
+                                 row[7].number,
+                                 row[3].number};
   if (!process->process || !process->status) return VS_ERR_CORRUPT;
   process->liveness = vs_store_liveness(process->status, row[3].number);
   return VS_OK;
@@ -91,11 +97,24 @@ int vs_store_get_process(vs_store *store, int64_t key, vs_arena *arena,
                     : vs_fail(VS_ERR_NOT_FOUND, "the process is no longer stored");
 }
 
+int vs_store_read_processes(const vs_rows *rows, vs_arena *arena, vs_selection *selection) {
+  *selection = (vs_selection){vs_arena_alloc(arena, rows->count, sizeof *selection->items)};
+  for (; selection->count < rows->count; selection->count++)
+    VS_TRY(read_process(rows->rows[selection->count], arena, &selection->items[selection->count]));
+  return VS_OK;
+}
+
+int vs_store_select_recent(vs_store *store, vs_arena *arena, vs_selection *selection) {
+  vs_rows rows;
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "recent_processes",
+                  VS_NUMBER(vs_wall_us() - (int64_t)VS_ENDED_SERIES_MS * 1000)));
+  return vs_store_read_processes(&rows, arena, selection);
+}
+
 static int choose(const vs_rows *rows, const vs_pb_selector *selector, vs_arena *arena,
                   vs_selection *selection) {
-  vs_selection all = {vs_arena_alloc(arena, rows->count, sizeof *all.items), rows->count};
-  for (size_t i = 0; i < rows->count; i++)
-    VS_TRY(read_process(rows->rows[i], arena, &all.items[i]));
+  vs_selection all;
+  VS_TRY(vs_store_read_processes(rows, arena, &all));
   vs_store_sort_by_run(&all);
   bool *kept = vs_arena_alloc(arena, all.count, sizeof *kept);
   keep_latest_runs(&all, kept);

@@ -1,39 +1,66 @@
-/* Durable histories: a catalog and blobs in one data folder. Each thread opens its own vs_store. */
+/* Durable histories: a catalog and blobs. Each thread opens its own vs_store. */
 #ifndef VS_SERVER_STORE_STORE_H
 #define VS_SERVER_STORE_STORE_H
 
 #include "base/file.h"
 #include "history/history.h"
+#include "server/store/blobs.h"
 #include "server/store/catalog.h"
 
 typedef struct {
+  const char *folder;  /* It holds whichever of the next two is NULL. */
+  const char *catalog; /* A PostgreSQL URL, which may hold a password. */
+  const char *blobs;
+  int64_t replica; /* The claim sets it. */
+} vs_store_place;
+
+typedef struct {
   vs_catalog *catalog;
-  char folder[PATH_MAX];
-  char blobs[PATH_MAX];
+  vs_blobs *blobs;
+  char scratch[PATH_MAX]; /* A folder. */
+  int64_t replica;
+  bool is_shared; /* Other replicas use it too. */
 } vs_store;
 
-/* Makes the folder if need be, and keeps other aggregators out of it until this process ends. */
-int vs_store_claim(const char *folder);
-int vs_store_open(vs_store *store, const char *folder);
+/* Makes the store if need be. Unless it is shared, this keeps other aggregators out of it until the
+ * process ends. */
+int vs_store_claim(vs_store_place *place);
+int vs_store_lock_folder(const char *folder);
+
+int vs_store_open(vs_store *store, const vs_store_place *place);
 void vs_store_close(vs_store *store);
 
-/* ---- write.c ---- */
+/* 0 if it was never set. */
+int vs_store_setting(vs_store *store, const char *name, int64_t *number);
+
+/* ---- check.c and write.c ---- */
+
+/* What the catalog needs from inside a chunk. */
+typedef struct {
+  uint64_t end_event;
+  const char *snapshot_id;
+} vs_chunk_facts;
 
 /* A hello, a batch, or with neither, the end of a stream. */
 typedef struct {
   const vs_pb_process *hello;
+  vs_bytes owner; /* A hello counts only if its process's first one had the same. */
   const vs_pb_batch *batch;
   int64_t stream;    /* Not 0. The end of a stream counts only if its hello was the latest. */
-  int64_t process;   /* The catalog's key. A hello sets it. */
-  uint64_t sequence; /* A hello sets it to that of the latest stored batch. */
-  struct vs_chunk_facts *chunk_facts; /* The check sets these two. */
+  int64_t process;   /* The catalog's key. A hello sets it, or 0 if the process is another's. */
+  uint64_t sequence; /* A hello sets these two, from the latest stored batch. */
+  int64_t seen_us;
+  vs_chunk_facts *chunk_facts; /* The check sets these two. */
   uint64_t events;
 } vs_entry;
+
+/* The size that the batch's frames say they expand to. It reads only their headers. */
+uint64_t vs_store_expanded_bytes(const vs_pb_batch *batch);
 
 /* Refuses what is malformed. Every entry passes through this before it is written. */
 int vs_store_check(vs_entry *entry, vs_arena *arena);
 
-/* Writes all or none, in one blob and one transaction. */
+/* Writes all or none, in one blob and one transaction. Writing them again is harmless. */
 int vs_store_write(vs_store *store, vs_entry **entries, size_t count);
 
 /* ---- select.c ---- */
@@ -44,6 +71,10 @@ typedef struct {
   vs_pb_status *status;
   vs_pb_liveness liveness;
   uint64_t sequence;
+  int64_t replica;
+  int64_t seen_us;
+  int64_t stream;
+  bool connected;
 } vs_stored_process;
 
 typedef struct {
@@ -56,6 +87,12 @@ int vs_store_select(vs_store *store, const vs_pb_selector *selector, vs_arena *a
 
 /* The latest runs of the jobs that have any finding. */
 int vs_store_select_jobs_with_findings(vs_store *store, vs_arena *arena, vs_selection *selection);
+
+/* Those that are connected, or were heard from within VS_ENDED_SERIES_MS, in no order. */
+int vs_store_select_recent(vs_store *store, vs_arena *arena, vs_selection *selection);
+
+/* For rows of the {process} columns. */
+int vs_store_read_processes(const vs_rows *rows, vs_arena *arena, vs_selection *selection);
 
 int vs_store_get_process(vs_store *store, int64_t key, vs_arena *arena, vs_stored_process *process);
 
@@ -77,7 +114,7 @@ int vs_store_read(vs_store *store, const vs_stored_process *process, const vs_pb
 int vs_store_list_holdings(vs_store *store, const vs_stored_process *process, vs_arena *arena,
                            vs_pb_holdings *holdings);
 
-/* ---- upkeep.c ---- */
+/* ---- checkpoints.c ---- */
 
 typedef struct {
   int64_t process;
@@ -86,13 +123,22 @@ typedef struct {
   int64_t after_key; /* The last chunk that it covers. */
   uint64_t events;
   vs_bytes frame;
+  bool is_floor;
+  uint64_t offset; /* The write sets it. */
 } vs_new_checkpoint;
 
-/* Also deletes what the track's window has left behind. */
-int vs_store_put_checkpoint(vs_store *store, const vs_new_checkpoint *checkpoint);
+/* All zeros is an empty list. */
+typedef struct {
+  vs_arena arena;
+  vs_new_checkpoint *items;
+  size_t count;
+  vs_blob blob;
+} vs_new_checkpoints;
 
-/* Removes blobs that have long been unused. */
-int vs_store_upkeep(vs_store *store);
+/* First their one blob. Then, in a transaction, their rows, which also deletes what each track's
+ * window has left behind. */
+int vs_store_write_checkpoints(vs_store *store, vs_new_checkpoints *checkpoints);
+int vs_store_enter_checkpoints(vs_store *store, vs_new_checkpoints *checkpoints);
 
 /* ---- verdicts.c ---- */
 

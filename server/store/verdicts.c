@@ -4,13 +4,12 @@
 int vs_store_put_verdict(vs_store *store, const vs_verdict *verdict) {
   vs_arena arena = {0};
   int status = VS_EXECUTE(store->catalog, "put_verdict", VS_NUMBER(verdict->process),
+                          VS_NUMBER(store->replica), VS_NUMBER(verdict->final_sequence),
                           VS_NUMBER(verdict->findings->n_findings),
                           VS_BYTES(vs_pb_pack(&arena, verdict->findings)),
                           VS_BYTES(vs_pb_pack(&arena, verdict->drifts)));
   vs_arena_free(&arena);
-  if (status < 0 || !verdict->final_sequence) return status;
-  return VS_EXECUTE(store->catalog, "set_judged", VS_NUMBER(verdict->process),
-                    VS_NUMBER(verdict->final_sequence));
+  return status;
 }
 
 int vs_store_read_drifts(vs_store *store, int64_t process, vs_arena *arena, vs_pb_growth **drifts) {
@@ -22,7 +21,7 @@ int vs_store_read_drifts(vs_store *store, int64_t process, vs_arena *arena, vs_p
 
 int vs_store_list_unjudged(vs_store *store, vs_arena *arena, int64_t **processes, size_t *count) {
   vs_rows rows;
-  VS_TRY(vs_catalog_run(store->catalog, "unjudged", NULL, arena, &rows));
+  VS_TRY(VS_QUERY(store->catalog, arena, &rows, "unjudged", VS_NUMBER(store->replica)));
   for (size_t i = 0; i < rows.count; i++)
     VS_APPEND(arena, *processes, *count, rows.rows[i][0].number);
   return VS_OK;

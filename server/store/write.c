@@ -1,150 +1,96 @@
-/* Checking and storing what uploaders send. */
-#include <string.h>
-
-#include "base/id.h"
-#include "history/codec.h"
-#include "server/store/blobs.h"
-#include "server/store/store.h"
-
-/* What the catalog needs from inside a chunk. */
-typedef struct vs_chunk_facts {
-  uint64_t events;
-  uint64_t end_event;
-  const char *snapshot_id;
-} chunk_facts;
-
-#define REQUIRE(condition, what)                                                                   \
-  if (!(condition)) return vs_fail(VS_ERR_INVALID, what)
-
-static bool is_name(const char *text) {
-  return strlen(text) <= VS_MAX_NAME_BYTES;
-}
-
-static bool is_id(const char *text) {
-  return vs_is_hex_id(text, 16);
-}
-
-static int check_hello(const vs_pb_process *hello) {
-  REQUIRE(vs_is_hex_id(hello->process_id, 32), "a process_id must be 32 hexadecimal digits");
-  REQUIRE(*hello->job && is_name(hello->job) && is_name(hello->run_id) && is_name(hello->host),
-          "a process needs a job, and its job, run_id and host may have at most 255 bytes");
-  REQUIRE(strlen(hello->limitation) <= VS_MAX_NOTE_BYTES,
-          "a limitation may have at most 511 bytes");
-  REQUIRE(hello->n_labels <= VS_MAX_LABELS, "a process may have at most 32 labels");
-  for (size_t i = 0; i < hello->n_labels; i++)
-    REQUIRE(is_name(hello->labels[i]->key) && is_name(hello->labels[i]->value),
-            "a label's key and value may have at most 255 bytes");
-  return VS_OK;
-}
-
-static int check_recording(const vs_pb_recording *recording) {
-  vs_options options;
-  REQUIRE(is_id(recording->recording_id), "a recording_id must be 16 hexadecimal digits");
-  return vs_pb_options_read(recording->options, &options);
-}
-
-static int check_status(const vs_pb_status *status) {
-  REQUIRE(status, "a batch needs a status");
-  uint64_t gpus = 0;
-  for (size_t i = 0; i < status->n_counters; i++) {
-    const vs_pb_counters *counters = status->counters[i];
-    REQUIRE(counters->gpu < VS_MAX_GPUS && !(gpus >> counters->gpu & 1) && is_name(counters->uuid),
-            "counters must be for different GPUs, each below 64");
-    gpus |= (uint64_t)1 << counters->gpu;
-  }
-  return status->recording ? check_recording(status->recording) : VS_OK;
-}
-
-static int check_chunk(const vs_pb_track_chunk *sent, vs_arena *scratch, vs_arena *arena,
-                       chunk_facts *facts) {
-  const vs_pb_chunk *chunk = vs_codec_expand_chunk(scratch, vs_pb_bytes(sent->data));
-  if (!chunk) return VS_ERR_INVALID;
-  REQUIRE(sent->gpu < VS_MAX_GPUS, "a chunk's GPU must be below 64");
-  REQUIRE(is_id(*sent->recording_id ? sent->recording_id : chunk->snapshot_id) &&
-              (!*chunk->snapshot_id || is_id(chunk->snapshot_id)),
-          "a chunk needs a recording_id or a snapshot_id, of 16 hexadecimal digits");
-  REQUIRE(chunk->first_event < INT64_MAX / 2, "a chunk's first_event is impossible");
-  uint64_t events = chunk->events->actions.len;
-  *facts =
-      (chunk_facts){events, chunk->first_event + events, vs_arena_text(arena, chunk->snapshot_id)};
-  return VS_OK;
-}
-
-int vs_store_check(vs_entry *entry, vs_arena *arena) {
-  if (entry->hello) return check_hello(entry->hello);
-  const vs_pb_batch *batch = entry->batch;
-  if (!batch) return VS_OK;
-  REQUIRE(batch->sequence > 0 && batch->sequence <= INT64_MAX, "batches are numbered from 1");
-  VS_TRY(check_status(batch->status));
-  for (size_t i = 0; i < batch->n_recordings; i++) VS_TRY(check_recording(batch->recordings[i]));
-  for (size_t i = 0; i < batch->n_snapshots; i++)
-    REQUIRE(is_id(batch->snapshots[i]->snapshot_id) &&
-                (!*batch->snapshots[i]->recording_id || is_id(batch->snapshots[i]->recording_id)),
-            "a snapshot's ids must be 16 hexadecimal digits");
-  REQUIRE(batch->n_ooms <= VS_MAX_BATCH_OOMS, "a batch may have at most 256 out-of-memory events");
-  for (size_t i = 0; i < batch->n_ooms; i++)
-    REQUIRE(batch->ooms[i]->counters && batch->ooms[i]->time_us >= 0 &&
-                (!*batch->ooms[i]->snapshot_id || is_id(batch->ooms[i]->snapshot_id)),
-            "an out-of-memory event needs counters, a time, and a valid snapshot_id or none");
-  entry->chunk_facts = vs_arena_alloc(arena, batch->n_chunks, sizeof(chunk_facts));
-  int status = VS_OK;
-  for (size_t i = 0; i < batch->n_symbols + batch->n_chunks && status == VS_OK; i++) {
-    vs_arena scratch = {0};
-    if (i < batch->n_chunks)
-      status = check_chunk(batch->chunks[i], &scratch, arena, &entry->chunk_facts[i]);
-    else if (!vs_codec_expand_symbols(&scratch, vs_pb_bytes(batch->symbols[i - batch->n_chunks])))
-      status = VS_ERR_INVALID;
-    if (i < batch->n_chunks) entry->events += entry->chunk_facts[i].events;
-    vs_arena_free(&scratch);
-  }
-  return status;
-}
+/* Storing what uploaders send. */
+#include "base/clock.h"
+#include "server/store/pieces.h"
+#include "server/store/replicas.h"
 
 typedef struct {
   vs_store *store;
   vs_catalog *catalog;
   vs_arena arena;
   vs_blob blob;
+  int64_t now_us;
 } commit;
 
-static int write_hello(commit *work, vs_entry *entry) {
+/* What the write knows of one entry. */
+typedef struct {
+  uint64_t offset; /* Of its first frame. The others follow: symbols, and then chunks. */
+  vs_rows found;
+} placement;
+
+static uint64_t add_frames(commit *work, const vs_pb_batch *batch) {
+  uint64_t offset = work->blob.size_bytes;
+  for (size_t i = 0; batch && i < batch->n_symbols; i++)
+    vs_blob_add(&work->blob, &work->arena, vs_pb_bytes(batch->symbols[i]));
+  for (size_t i = 0; batch && i < batch->n_chunks; i++)
+    vs_blob_add(&work->blob, &work->arena, vs_pb_bytes(batch->chunks[i]->data));
+  return offset;
+}
+
+static int connect_process(commit *work, const vs_entry *entry, vs_rows *found) {
+  vs_value id = VS_TEXT(entry->hello->process_id);
+  vs_value replica = VS_NUMBER(work->store->replica);
+  if (work->store->is_shared)
+    VS_TRY(VS_EXECUTE(work->catalog, "mail_move", id, VS_BYTES(entry->owner), replica,
+                      VS_NUMBER(VS_MAIL_MOVED)));
   vs_pb_status *status = VS_PB_NEW(&work->arena, status);
   status->time_us = entry->hello->started_us;
-  vs_rows rows;
-  VS_TRY(VS_QUERY(work->catalog, &work->arena, &rows, "connect", VS_TEXT(entry->hello->process_id),
-                  VS_TEXT(entry->hello->job), VS_BYTES(vs_pb_pack(&work->arena, entry->hello)),
-                  VS_BYTES(vs_pb_pack(&work->arena, status)), VS_NUMBER(entry->stream)));
-  entry->process = rows.rows[0][0].number;
-  entry->sequence = (uint64_t)rows.rows[0][1].number;
+  return VS_ASK(work->catalog, &work->arena, found, "connect", id, VS_TEXT(entry->hello->job),
+                VS_BYTES(vs_pb_pack(&work->arena, entry->hello)),
+                VS_BYTES(vs_pb_pack(&work->arena, status)), VS_BYTES(entry->owner), replica,
+                VS_NUMBER(entry->stream), VS_NUMBER(work->now_us));
+}
+
+/* Finds no row for a batch that is stored already. */
+static int update_process(commit *work, const vs_entry *entry, vs_rows *found) {
+  if (entry->hello) return connect_process(work, entry, found);
+  if (!entry->batch)
+    return VS_EXECUTE(work->catalog, "disconnect", VS_NUMBER(entry->process),
+                      VS_NUMBER(entry->stream));
+  return VS_ASK(work->catalog, &work->arena, found, "advance", VS_NUMBER(entry->process),
+                VS_NUMBER(entry->batch->sequence),
+                VS_BYTES(vs_pb_pack(&work->arena, entry->batch->status)), VS_NUMBER(work->now_us));
+}
+
+static int write_pieces(commit *work, const vs_entry *entry, uint64_t offset) {
+  const vs_pb_batch *batch = entry->batch;
+  vs_piece piece = {.snapshot_id = "",
+                    work->blob.name.text,
+                    offset,
+                    .track = "",
+                    .stored_us = work->now_us,
+                    entry->process};
+  for (size_t i = 0; i < batch->n_symbols; i++, piece.offset += piece.size_bytes) {
+    piece.size_bytes = batch->symbols[i].len;
+    VS_TRY(vs_piece_put(work->store, &piece));
+  }
+  for (size_t i = 0; i < batch->n_chunks; i++, piece.offset += piece.size_bytes) {
+    const vs_pb_track_chunk *chunk = batch->chunks[i];
+    piece.end_event = entry->chunk_facts[i].end_event;
+    piece.snapshot_id = entry->chunk_facts[i].snapshot_id;
+    piece.size_bytes = chunk->data.len;
+    piece.track = *chunk->recording_id ? chunk->recording_id : piece.snapshot_id;
+    piece.gpu = chunk->gpu;
+    VS_TRY(vs_piece_put(work->store, &piece));
+  }
   return VS_OK;
 }
 
-static int write_piece(commit *work, int64_t process, const char *track, uint32_t gpu,
-                       const chunk_facts *facts, ProtobufCBinaryData frame) {
-  uint64_t offset = vs_blob_add(&work->blob, &work->arena, vs_pb_bytes(frame));
-  return VS_EXECUTE(work->catalog, "put_piece", VS_NUMBER(process), VS_TEXT(track), VS_NUMBER(gpu),
-                    VS_NUMBER(0), VS_NUMBER(facts->end_event), VS_TEXT(facts->snapshot_id),
-                    VS_TEXT(work->blob.name.text), VS_NUMBER(offset), VS_NUMBER(frame.len));
+/* The replica that waits for a reply hears of it exactly when what it names is stored. */
+static int forward_replies(commit *work, const vs_entry *entry) {
+  for (size_t i = 0; work->store->is_shared && i < entry->batch->n_replies; i++) {
+    const vs_pb_reply *reply = entry->batch->replies[i];
+    int64_t origin = vs_replica_of_command(reply->command_id);
+    if (origin && origin != work->store->replica)
+      VS_TRY(VS_EXECUTE(work->catalog, "mail_reply", VS_NUMBER(origin), VS_NUMBER(VS_MAIL_REPLY),
+                        VS_NUMBER(entry->process), VS_BYTES(vs_pb_pack(&work->arena, reply))));
+  }
+  return VS_OK;
 }
 
-static int write_chunk(commit *work, int64_t process, const vs_pb_track_chunk *chunk,
-                       const chunk_facts *facts) {
-  const char *track = *chunk->recording_id ? chunk->recording_id : facts->snapshot_id;
-  return write_piece(work, process, track, chunk->gpu, facts, chunk->data);
-}
-
-static int write_batch(commit *work, const vs_entry *entry) {
+static int write_batch(commit *work, const vs_entry *entry, uint64_t offset) {
   const vs_pb_batch *batch = entry->batch;
   vs_value process = VS_NUMBER(entry->process);
-  vs_rows advanced;
-  VS_TRY(VS_QUERY(work->catalog, &work->arena, &advanced, "advance", process,
-                  VS_NUMBER(batch->sequence), VS_BYTES(vs_pb_pack(&work->arena, batch->status))));
-  if (advanced.count == 0) return VS_OK;
-  for (size_t i = 0; i < batch->n_symbols; i++)
-    VS_TRY(write_piece(work, entry->process, "", 0, &(chunk_facts){.snapshot_id = ""},
-                       batch->symbols[i]));
-  for (size_t i = 0; i < batch->n_chunks; i++)
-    VS_TRY(write_chunk(work, entry->process, batch->chunks[i], &entry->chunk_facts[i]));
+  VS_TRY(write_pieces(work, entry, offset));
   for (size_t i = 0; i < batch->n_ooms; i++)
     VS_TRY(vs_store_put_oom(work->store, entry->process, batch->ooms[i], NULL));
   for (size_t i = 0; i < batch->n_recordings; i++) {
@@ -158,25 +104,36 @@ static int write_batch(commit *work, const vs_entry *entry) {
     VS_TRY(VS_EXECUTE(work->catalog, "put_snapshot", process, VS_TEXT(snapshot->snapshot_id),
                       VS_TEXT(snapshot->recording_id), VS_NUMBER(snapshot->time_us)));
   }
-  return VS_OK;
+  return forward_replies(work, entry);
 }
 
-static int write_entry(commit *work, vs_entry *entry) {
-  if (entry->hello) return write_hello(work, entry);
-  if (entry->batch) return write_batch(work, entry);
-  return VS_EXECUTE(work->catalog, "disconnect", VS_NUMBER(entry->process),
-                    VS_NUMBER(entry->stream));
+static int write_rows(commit *work, vs_entry **entries, placement *placements, size_t count) {
+  VS_TRY(vs_catalog_begin(work->catalog, true));
+  for (size_t i = 0; i < count; i++) VS_TRY(update_process(work, entries[i], &placements[i].found));
+  VS_TRY(vs_catalog_wait(work->catalog));
+  for (size_t i = 0; i < count; i++) {
+    static const vs_value refused[3];
+    const vs_rows *found = &placements[i].found;
+    if (entries[i]->batch && found->count)
+      VS_TRY(write_batch(work, entries[i], placements[i].offset));
+    if (!entries[i]->hello) continue;
+    const vs_value *row = found->count ? found->rows[0] : refused;
+    entries[i]->process = row[0].number;
+    entries[i]->sequence = (uint64_t)row[1].number;
+    entries[i]->seen_us = row[2].number;
+  }
+  return vs_blob_enter(work->store, &work->blob, false);
 }
 
 /* The blob is durable before the catalog names it, so a crash between the two leaves only a stray
- * file, and the batches are sent again. */
+ * blob, and the batches are sent again. */
 int vs_store_write(vs_store *store, vs_entry **entries, size_t count) {
-  VS_TRY(vs_catalog_begin(store->catalog, true));
-  commit work = {store, store->catalog, .blob = vs_blob_begin()};
-  int status = VS_OK;
-  for (size_t i = 0; i < count && status == VS_OK; i++) status = write_entry(&work, entries[i]);
-  if (status == VS_OK) status = vs_blobs_write(store->blobs, &work.blob);
-  status = vs_catalog_end(store->catalog, status);
+  commit work = {store, store->catalog, .blob = vs_blob_begin(), vs_wall_us()};
+  placement *placements = vs_arena_alloc(&work.arena, count, sizeof *placements);
+  for (size_t i = 0; i < count; i++) placements[i].offset = add_frames(&work, entries[i]->batch);
+  int status = vs_blobs_write(store->blobs, &work.blob);
+  if (status == VS_OK)
+    status = vs_catalog_end(store->catalog, write_rows(&work, entries, placements, count));
   vs_arena_free(&work.arena);
   return status;
 }

@@ -9,7 +9,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import MIB, load, wait_for
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
 
 def idle_job(server, name="job", *flags, **env):

@@ -89,7 +89,7 @@ def test_the_json_api_matches_the_command_line_and_takes_commands(server, odd_jo
     assert server.json("recordings")[0]["recordings"][0]["max_entries"] == 2000
     assert pickle.loads(server.fetch(f"{job}/snapshot.pickle")[1]) == server.export()
     assert b'"peak_requested_bytes":31457280' in server.fetch(f"{job}/report.html")[1]
-    assert wait_for(lambda: json.loads(server.fetch("/api/v1/trends")[1])[ODD_NAME])
+    assert wait_for(lambda: json.loads(server.fetch("/api/v1/trends")[1]).get(ODD_NAME))
 
 
 def test_each_bad_request_gets_its_status(server, odd_job):

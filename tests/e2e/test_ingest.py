@@ -1,13 +1,11 @@
 """The ingest stream, spoken by grpcio."""
 
-import sqlite3
-
 import grpc
 import pytest
 import zstandard
 from harness import vramscope
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
 RECORDING = "00000000000000aa"
 
@@ -29,7 +27,10 @@ def batch(api, sequence, first_event=0, data=None, **columns):
     }
     chunks = [api.Chunk(layout=api.Layout())] if sequence == 1 else []
     chunks.append(api.Chunk(first_event=first_event, events=api.Events(lane_table=[api.Lane()], **columns)))
-    frames = [data or zstandard.compress(chunk.SerializeToString()) for chunk in chunks]
+    frames = [
+        data or zstandard.ZstdCompressor(write_checksum=True).compress(chunk.SerializeToString())
+        for chunk in chunks
+    ]
     return api.Upstream(
         batch=api.Batch(
             sequence=sequence,
@@ -84,22 +85,54 @@ def test_a_stream_must_begin_with_one_good_hello(server, api, channel):
         assert caught.value.code().name == "INVALID_ARGUMENT"
 
 
-def test_a_lost_blob_loses_only_its_own_events(server, api, channel):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: None, lambda data: data[:20], lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]],
+    ids=["lost", "cut", "flipped"],
+)
+def test_a_damaged_blob_loses_only_its_own_events(server, api, channel, damage):
     blobs = []
     for sequence in (1, 2, 3):
         send(api, channel, hello(api), batch(api, sequence, sequence - 1))
-        blobs += set((server.data / "blobs").glob("*/*")) - set(blobs)
-    blobs[1].unlink()
+        blobs += set(server.store.blobs()) - set(blobs)
+    server.stop()
+    server.store.write(blobs[1], damage(server.store.read(blobs[1])))
+    server.start()
     (summary,) = server.json("summary")
     assert (summary["missing_events"], summary["final_reserved_bytes"]) == (1, 2 << 21)
     assert "1 events are missing, so peaks are estimates" in server.cli("summary").stderr
 
 
-def test_a_catalog_of_a_later_format_is_refused_and_left_alone(server):
+def test_a_catalog_of_a_later_format_is_refused_and_left_alone(server, store):
     server.stop()
-    catalog = sqlite3.connect(server.data / "catalog.sqlite")
-    catalog.execute("PRAGMA user_version = 99")
-    done = vramscope("serve", "--data", server.data, "--grpc", "127.0.0.1:0", "--http", "off", status=1)
+    is_shared = "--catalog" in store.flags
+    store.sql(
+        "UPDATE settings SET number = 99 WHERE name = 'format'" if is_shared else "PRAGMA user_version = 99"
+    )
+    done = vramscope("serve", *store.flags, "--grpc", "127.0.0.1:0", "--http", "off", env=store.env, status=1)
     assert "from a newer vramscope" in done.stderr
-    assert catalog.execute("PRAGMA user_version").fetchone() == (99,)
-    catalog.close()
+    assert store.sql(
+        "SELECT number FROM settings WHERE name = 'format'" if is_shared else "PRAGMA user_version"
+    ) == [(99,)]
+
+
+def test_blobs_of_another_catalog_are_refused_and_left_alone(server, store, api, channel):
+    send(api, channel, hello(api), batch(api, 1))
+    server.stop()
+    store.sql("DELETE FROM settings WHERE name = 'id'")
+    done = vramscope("serve", *store.flags, "--grpc", "127.0.0.1:0", "--http", "off", env=store.env, status=1)
+    assert "belong to another catalog" in done.stderr and len(store.blobs()) == 1
+
+
+def test_a_process_id_is_its_first_senders_alone(server, api, channel):
+    def claim(secret):
+        message = hello(api)
+        message.secret = secret
+        return message
+
+    send(api, channel, claim(b"a" * 16), batch(api, 1))
+    for secret in (b"b" * 16, b""):
+        with pytest.raises(grpc.RpcError) as caught:
+            send(api, channel, claim(secret), batch(api, 2, 1))
+        assert caught.value.code().name == "PERMISSION_DENIED"
+    assert send(api, channel, claim(b"a" * 16)) == [1]

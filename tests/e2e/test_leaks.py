@@ -81,6 +81,7 @@ def test_a_young_process_gets_no_verdict_until_it_ends(server):
 
 @QUICK
 @pytest.mark.parametrize("window", [("--enabled", "state"), ("--max-entries", "1000")])
+@pytest.mark.both_stores
 def test_the_evidence_outlives_its_events_and_a_killed_aggregator(server, window):
     job = server.launch("job", *window)
     job.do("leak 4096")

@@ -4,7 +4,7 @@ import pytest
 from harness import MIB, PROGRAMS, SIMPYTHON, TRAIN, json_of, save, wait_for
 from samples import BASE, Device, frames, snapshot_of
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
 PARTS = ("allocated_bytes", "pending_free_bytes", "unused_bytes", "outside_bytes", "free_bytes")
 
@@ -75,7 +75,7 @@ def test_failures_in_a_loop_are_counted_without_flooding_and_a_new_one_still_get
         and sum(1 + oom["repeats"] for oom in ooms) == server.json("stats")[0]["ooms"] == 20001
     )
     assert ooms[-1]["size_bytes"] == 1 << 41 and ooms[-1]["holders"]
-    assert sum(path.stat().st_size for path in (server.data / "blobs").rglob("*") if path.is_file()) < 20000
+    assert sum(server.store.blobs().values()) < 20000
 
 
 def test_a_file_can_show_pending_frees_and_says_that_the_capacity_is_unknown(server, tmp_path):
@@ -101,6 +101,7 @@ def test_a_file_can_show_pending_frees_and_says_that_the_capacity_is_unknown(ser
     ("fault", "cause", "culprits"),
     [("oom-live", "live", "holders"), ("oom-fragmented", "fragmentation", "pinners")],
 )
+@pytest.mark.embedded
 def test_the_failures_of_train_py_are_explained_with_the_line_to_blame(server, fault, cause, culprits):
     server.cli("run", "--", SIMPYTHON, TRAIN, "--steps", "3", "--fault", fault, status=1)
     (line,) = (
@@ -113,6 +114,7 @@ def test_the_failures_of_train_py_are_explained_with_the_line_to_blame(server, f
 
 
 @pytest.mark.full
+@pytest.mark.embedded
 def test_pytorch_reports_failures_when_not_recording_under_a_fraction_and_from_threads_at_once(server):
     job = server.launch_torch("job", "--enabled", "none", SIMCUDA_MEMORY_MIB=1000, SIMCUDA_DEVICES=2)
     job.do(f"torch.cuda.set_per_process_memory_fraction(0.5); kept = empty({400 * MIB})")

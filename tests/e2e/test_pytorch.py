@@ -334,7 +334,9 @@ def test_an_allocator_that_cannot_be_observed_is_named(server, tmp_path):
     assert job.finish().count("\n") == 1
 
 
-@pytest.mark.parametrize("prefix", ["python3.10", "python3.11", "python3.12", "torch", "python3.14"])
+@pytest.mark.parametrize(
+    "prefix", ["python3.10", "python3.11", "python3.12", "torch", "python3.14", "python3.15"]
+)
 def test_frames_read_without_the_gil_equal_each_pythons_own(prefix, tmp_path):
     sources = ROOT / "client/python/vramscope/adapter"
     includes = [

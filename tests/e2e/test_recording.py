@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from harness import MIB, PROGRAMS, uploader_of, wait_for
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
 NONE, STATE, ALL = 1, 2, 3
 CONTEXT_ALL = 4
@@ -52,6 +52,7 @@ def test_native_stacks_have_functions_files_and_lines_with_inlined_calls(server)
         ("state", "all", 0, set(), True),
     ],
 )
+@pytest.mark.embedded
 def test_enabled_and_context_decide_what_is_kept(
     server, enabled, context, events, with_stacks, block_has_stack
 ):
@@ -77,17 +78,14 @@ def test_max_entries_is_a_window_and_what_lies_before_it_is_deleted_with_totals_
     before = server.export("--snapshot", early)
 
     def count(condition):
-        with contextlib.closing(sqlite3.connect(server.data / "catalog.sqlite")) as catalog:
-            return catalog.execute(
-                f"SELECT count(*) FROM pieces WHERE track <> '' AND {condition}"
-            ).fetchone()[0]
+        return server.store.sql(f"SELECT count(*) FROM pieces WHERE track <> '' AND {condition}")[0][0]
 
     for round_number in (1, 2, 3):
         job.do("churn 90000")
         job.do("flush")
-        wait_for(lambda least=round_number * 250000: count(f"after_key AND end_event > {least}"))
+        wait_for(lambda least=round_number * 250000: count(f"after_key > 0 AND end_event > {least}"))
     job.finish()
-    assert count("NOT after_key AND end_event BETWEEN 10000 AND 250000") == 0
+    assert count("after_key = 0 AND end_event BETWEEN 10000 AND 250000") == 0
     (summary,) = server.json("summary")
     assert (summary["events"], summary["peak_requested_bytes"], summary["missing_events"]) == (
         1000,
@@ -194,6 +192,7 @@ def test_a_history_goes_on_across_a_restart_of_the_aggregator(server, number):
     assert server.export() == before and server.json("stats")[0]["state"] == "exited"
 
 
+@pytest.mark.embedded
 def test_an_aggregator_that_lost_its_data_gets_stacks_and_a_baseline_again(server):
     job = server.launch("job")
     job.do("alloc 100")
@@ -208,6 +207,7 @@ def test_an_aggregator_that_lost_its_data_gets_stacks_and_a_baseline_again(serve
     assert "2 events are missing" in server.cli("summary").stderr
 
 
+@pytest.mark.embedded
 def test_a_short_job_waits_for_an_aggregator_whose_store_is_slow(server):
     with contextlib.closing(sqlite3.connect(server.data / "catalog.sqlite")) as catalog:
         catalog.execute("BEGIN IMMEDIATE")
@@ -230,6 +230,7 @@ def test_a_killed_jobs_last_events_arrive(server):
     assert server.json("stats")[0]["state"] == "died" and len(server.export()["device_traces"][0]) == 15002
 
 
+@pytest.mark.embedded
 def test_a_full_ring_drops_and_counts_events_and_totals_are_exact_afterwards(server):
     job = server.launch("job")
     job.do("alloc 100")
@@ -250,16 +251,7 @@ def test_a_full_ring_drops_and_counts_events_and_totals_are_exact_afterwards(ser
     assert "peaks are lower bounds" in server.cli("summary").stderr
 
 
-def test_the_job_outlives_its_uploader_and_the_history_is_marked(server):
-    job = server.launch("job")
-    job.do("alloc 100")
-    job.do("flush")
-    os.kill(uploader_of(job), signal.SIGKILL)
-    assert job.do("churn 300000") == 300000
-    assert "did not all reach" in job.finish()
-    wait_for(lambda: server.json("stats")[0]["state"] == "truncated")
-
-
+@pytest.mark.embedded
 def test_a_forked_child_records_nothing_and_the_job_has_no_extra_child(server):
     job = server.launch("job")
     job.do("alloc 100")

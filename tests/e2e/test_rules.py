@@ -7,9 +7,9 @@ import signal
 import time
 
 import pytest
-from harness import MIB, uploader_of, wait_for
+from harness import MIB, kill_with_uploader, wait_for
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
 
 def join(server, name, *flags, **env):
@@ -99,7 +99,7 @@ def test_the_log_says_who_sent_what_to_whom_and_how_it_went(server):
 
 def test_a_rank_that_has_gone_is_named_until_it_comes_back(server):
     join(server, "job", RANK=0)
-    os.kill(uploader_of(join(server, "job", RANK=1)), signal.SIGKILL)
+    kill_with_uploader(join(server, "job", RANK=1), server.json("stats")[1]["pid"])
     wait_for(lambda: server.json("stats")[1]["state"] == "truncated")
     failed = server.cli("snapshot", "--job", "job", "--json", status=1)
     assert [(row["rank"], row["ok"]) for row in json.loads(failed.stdout)] == [(0, True), (1, False)]

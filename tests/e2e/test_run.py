@@ -30,6 +30,10 @@ COMMANDS = [
     "report",
     "summary",
     "diff",
+    "delete",
+    "deliver",
+    "backup",
+    "migrate",
     "build-adapter",
 ]
 

@@ -1,4 +1,4 @@
-"""for_seeds.py COUNT SCRIPT: runs the script once for each seed, in forks that share one import of PyTorch."""
+"""for_seeds.py COUNT SCRIPT: runs the script for each seed, in forks that share one import of PyTorch."""
 
 import multiprocessing
 import runpy

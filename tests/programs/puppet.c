@@ -2,7 +2,8 @@
  *
  *   alloc BYTES [GPU] | free ADDRESS | churn PAIRS | threads | stats | reset
  *   start ENABLED CONTEXT MAX_ENTRIES | stop | snapshot | flush | step | begin NAME | end NAME |
- * fork | leak BYTES | outside BYTES | fail TIMES | doom BYTES | spike BYTES
+ * fork | leak BYTES | outside BYTES | fail TIMES | doom BYTES | spike BYTES |
+ *   work PAIRS | rest | exec | clock SECONDS  | close-files
  */
 #include <inttypes.h>
 #include <pthread.h>
@@ -14,6 +15,8 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <vramscope.h>
 
 static inline __attribute__((always_inline)) int inlined_allocate(void **pointer, size_t size_bytes,
@@ -69,6 +72,52 @@ static void train(_Atomic uint64_t *setting, uint64_t size_bytes) {
     pthread_detach(thread);
 }
 
+static _Atomic uint64_t pairs_a_step;
+static uint64_t digest;
+
+/* The job's own record, which harness.digest_of() computes from a history. */
+static void remember(void *pointer, uint64_t size_bytes) {
+  digest = (digest * 31 + (uintptr_t)pointer + size_bytes) % 1000000007;
+}
+
+/* Random sizes, and a batch for each step. */
+static void *work_for_five_minutes(void *unused) {
+  void *held[16] = {0};
+  uint64_t random = (uint64_t)getpid();
+  for (int step = 0; step < 30000 && pairs_a_step; step++, usleep(10000)) {
+    for (uint64_t i = pairs_a_step; i > 0; i--) {
+      random = random * 6364136223846793005U + 1;
+      void **slot = &held[random >> 60];
+      if (*slot) remember(*slot, 0);
+      vs_free(*slot);
+      vs_malloc(slot, 1 + (random >> 30) % 3000000, 0, NULL);
+      remember(*slot, 1 + (random >> 30) % 3000000);
+    }
+    vs_flush(0);
+  }
+  return NULL;
+}
+
+/* With no pairs, it stops, and returns the record. */
+static uint64_t work(uint64_t pairs) {
+  static pthread_t thread;
+  pairs_a_step = pairs;
+  if (pairs) remember((void *)keep(1, 0), 1);
+  if (pairs) return pthread_create(&thread, NULL, work_for_five_minutes, NULL) == 0;
+  pthread_join(thread, NULL);
+  return digest;
+}
+
+static _Atomic int64_t clock_offset_s;
+
+/* It stands in for libc's, for the library too. */
+__attribute__((visibility("default"), no_sanitize("thread"))) int
+clock_gettime(clockid_t clock, struct timespec *now) {
+  int outcome = (int)syscall(SYS_clock_gettime, clock, now);
+  if (clock == CLOCK_REALTIME) now->tv_sec += clock_offset_s;
+  return outcome;
+}
+
 static uint64_t run_child(void) {
   pid_t child = fork();
   if (child == 0) _exit(churn(1000) == 1000 && vs_snapshot(NULL) == VS_ERR_UNSUPPORTED ? 0 : 1);
@@ -100,6 +149,11 @@ static int obey(const char *verb, const char *text, const uint64_t *numbers, uin
   ON("fail") for (uint64_t i = 0; i < numbers[0]; i++) *result += !keep(((size_t)1 << 40) + i, 0);
   ON("doom") if (!keep(numbers[0], 0)) raise(SIGKILL);
   ON("spike") return vs_free((void *)keep(numbers[0], 0)) + vs_reset_peak(0, NULL);
+  ON("work") *result = work(numbers[0]);
+  ON("rest") *result = work(0);
+  ON("exec") return execl("/proc/self/exe", "puppet", NULL);
+  ON("clock") clock_offset_s = (int64_t)numbers[0];
+  ON("close-files") for (int file = 3; file < 64; file++) close(file);
   ON("step") vs_step();
   ON("begin") vs_range_begin(text);
   ON("end") vs_range_end(text);

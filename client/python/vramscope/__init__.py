@@ -10,12 +10,15 @@ from ._annotations import range, step
 from ._api import Stats, flush, reset_peak, snapshot, start, stats, stop
 from ._cupy import use_in_cupy
 from ._library import Error
+from ._record import Recording, record
 
 __all__ = [
     "Error",
+    "Recording",
     "Stats",
     "flush",
     "range",
+    "record",
     "reset_peak",
     "snapshot",
     "start",

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,15 +14,17 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from ._library import INCLUDE, LIBRARY, Error
+from ._library import INCLUDE, LIBRARY, PREFIX, Error
 
-_SOURCES = Path(__file__).absolute().parent / "adapter"
+_SOURCES = PREFIX / "lib/vramscope/python/vramscope/adapter"
+_PREBUILT = PREFIX / "lib/vramscope/adapters"
 # For each --allocator: the library's name, and its files beside those that both have.
 _KINDS = {
     "native": ("adapter", ["adapter.cpp"]),
     "vramscope": ("backend", ["backend.cpp", "backend_reports.cpp"]),
 }
-_PYTHONS = ((3, 10), (3, 14))
+_PYTHONS = ((3, 10), (3, 15))
+_TORCHES = ((2, 5), (2, 16))
 _BUILD_TIMEOUT_S = 300
 
 
@@ -70,7 +73,7 @@ def _file_name(allocator: str) -> str:
     for path in sorted([*_SOURCES.rglob("*.*"), *INCLUDE.glob("vramscope/*.h"), INCLUDE / "vramscope.h"]):
         digest.update(path.read_bytes())
     size = (_torch_folder() / "lib/libc10_cuda.so").stat().st_size
-    build = (sys.version, sysconfig.get_config_var("SOABI"), torch.version.git_version, size)
+    build = (sysconfig.get_config_var("SOABI"), torch.version.git_version, size)
     digest.update(repr(build).encode())
     python = "{}.{}".format(*sys.version_info)
     return f"{_KINDS[allocator][0]}-torch{torch.__version__}-python{python}-{digest.hexdigest()[:16]}.so"
@@ -125,10 +128,26 @@ def _compile(target: Path, allocator: str) -> None:
         os.replace(built, target)
 
 
-def ensure_built(allocator: str) -> Path:
+def _check_versions() -> None:
+    """The adapter reads the insides of both, so that it compiles does not show that it is safe."""
+    import torch
+
     if not _PYTHONS[0] <= sys.version_info[:2] <= _PYTHONS[1] or sysconfig.get_config_var("Py_GIL_DISABLED"):
-        raise Error("the adapter needs CPython 3.10 to 3.14, in a build that has the GIL")
-    target = _cache_folder() / _file_name(allocator)
+        raise Error("the adapter needs CPython 3.10 to 3.15, in a build that has the GIL")
+    version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    if not _TORCHES[0] <= version <= _TORCHES[1] and os.environ.get("VRAMSCOPE_UNTESTED") != "1":
+        raise Error(
+            f"the adapter is tested with PyTorch 2.5 to 2.16, and this is {torch.__version__}. "
+            "VRAMSCOPE_UNTESTED=1 tries it anyway"
+        )
+
+
+def ensure_built(allocator: str) -> Path:
+    _check_versions()
+    name = _file_name(allocator)
+    if (_PREBUILT / name).exists():
+        return _PREBUILT / name
+    target = _cache_folder() / name
     if target.exists():
         return target
     try:

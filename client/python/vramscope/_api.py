@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-import subprocess
 import sys
 from typing import NamedTuple
 
-from ._library import COMMAND, COUNTERS, Counters, Error, Options, check, library
+from . import _command
+from ._library import COUNTERS, Counters, Error, Options, check, library
 
 _ID_SIZE = 17
 _MAX_DURATION_S = 10 * 365 * 86400
@@ -47,6 +47,12 @@ def _gpu(gpu: int | None) -> int:
     return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
 
 
+def _save(snapshot_id: str, path: str | os.PathLike[str]) -> None:
+    flush()
+    command = "report" if os.fspath(path).lower().endswith(".html") else "export"
+    _command.run(command, "--snapshot", snapshot_id, f"--output={os.fspath(path)}")
+
+
 def start(
     enabled: str | None = "all",
     context: str | None = "all",
@@ -76,38 +82,41 @@ def start(
         keep_cache,
         keep_peak,
     )
+    _command.note_destination_chosen()
     recording = ctypes.create_string_buffer(_ID_SIZE)
     check(library().vs_start(ctypes.byref(options), recording))
     return (recording.value.decode() or None) if options.enabled > 1 else None
 
 
-def stop() -> str | None:
-    """Stores a final snapshot and closes the recording. Returns the snapshot's id, if one was taken."""
+def stop(path: str | os.PathLike[str] | None = None) -> str | None:
+    """Stores a final snapshot and closes the recording. Returns the snapshot's id, if one was taken.
+
+    A path is as for `snapshot`.
+    """
     taken = ctypes.create_string_buffer(_ID_SIZE)
     check(library().vs_stop(taken))
+    if path is not None and not taken.value:
+        raise Error(
+            f"there is nothing to save in {os.fspath(path)}: nothing was recorded, or CUDA was not used"
+        )
+    if path is not None:
+        _save(taken.value.decode(), path)
     return taken.value.decode() or None
 
 
 def snapshot(path: str | os.PathLike[str] | None = None) -> str:
     """Stores the segments and blocks, with the trace so far, and returns the snapshot's id.
 
-    With a path, it waits for the aggregator and also saves the snapshot as a PyTorch pickle.
+    With a path, it waits for the aggregator and also saves a PyTorch pickle, or for .html, a report.
     """
+    if path is not None:
+        _command.ensure_aggregator()
+    _command.note_destination_chosen()
     taken = ctypes.create_string_buffer(_ID_SIZE)
     check(library().vs_snapshot(taken))
     snapshot_id = taken.value.decode()
     if path is not None:
-        flush()
-        export = subprocess.run(
-            [str(COMMAND), "export", "--snapshot", snapshot_id, "--output", os.fspath(path)],
-            env={key: value for key, value in os.environ.items() if not key.startswith("LD_")},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            check=False,
-        )
-        if export.returncode != 0:
-            raise Error(export.stderr.strip())
+        _save(snapshot_id, path)
     return snapshot_id
 
 

@@ -6,7 +6,9 @@ import ctypes
 import functools
 from pathlib import Path
 
-PREFIX = Path(__file__).absolute().parents[4]
+_HERE = Path(__file__).absolute().parent
+# A wheel has the installation inside the package. Otherwise the package is inside the installation.
+PREFIX = _HERE / "_prefix" if (_HERE / "_prefix").is_dir() else _HERE.parent.parent.parent.parent
 LIBRARY = PREFIX / "lib" / "libvramscope.so.0"
 COMMAND = PREFIX / "bin" / "vramscope"
 INCLUDE = PREFIX / "include"

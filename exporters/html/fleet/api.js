@@ -29,6 +29,7 @@ export async function request(url, method = "GET") {
   const response = await fetch(url, { method }).catch(() => {
     throw new Error("the aggregator does not answer");
   });
+  if (response.status === 401) location.reload();
   const isJson = response.headers.get("Content-Type") === "application/json";
   if (!response.ok) throw new Error(isJson ? (await response.json()).error : await response.text());
   return response.json();

@@ -1,4 +1,4 @@
-#include "server/gateway.h"
+#include "server/http/gateway.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -26,6 +26,7 @@ static const endpoint endpoints[] = {
     {"snapshot", VS_RPC_CONTROL(TakeSnapshot)},
     {"reset-peak", VS_RPC_CONTROL(ResetPeak)},
     {"remove-rule", VS_RPC_CONTROL(RemoveRule)},
+    {"delete", VS_RPC_CONTROL(Delete)},
     {"rules", VS_RPC_CONTROL(ListRules)},
     {"log", VS_RPC_CONTROL(ListCommands)},
     {"leaks", VS_RPC_QUERY(ListLeaks)},
@@ -160,72 +161,46 @@ static void release(void *owner) {
   free(owner);
 }
 
-static int code_of(int status) {
-  switch (status) {
-  case VS_OK:
-    return 200;
-  case VS_ERR_INVALID:
-    return 400;
-  case VS_ERR_NOT_FOUND:
-    return 404;
-  case VS_ERR_UNAVAILABLE:
-    return 503;
-  default:
-    return 500;
-  }
-}
-
 static void reply(vs_exchange *exchange, int status) {
   call *made = VS_CONTAINER(exchange, call, exchange);
-  vs_http_response response = {code_of(status), made->to->content_type, exchange->file,
-                               .release = release, .owner = made};
-  if (status < 0 || exchange->response) {
-    json_t *body = status < 0 ? json_pack("{ss}", "error", vs_last_error())
-                              : vs_json_of_response(exchange->response);
+  if (status < 0) {
+    vs_http_respond_error(made->request, status);
+    release(made);
+    return;
+  }
+  vs_http_response response = {200, made->to->content_type, exchange->file, .release = release,
+                               .owner = made};
+  if (exchange->response) {
     response.content_type = "application/json";
-    response.body = vs_bytes_of_text(vs_json_text(&exchange->arena, body, JSON_COMPACT));
+    response.body = vs_bytes_of_text(
+        vs_json_text(&exchange->arena, vs_json_of_response(exchange->response), JSON_COMPACT));
   }
   vs_http_respond(made->request, &response);
 }
 
-/* A browser names the page that sent a POST. A name that only resolves to loopback is another
- * site's. */
-static bool is_from_our_own_page(vs_http_request *request) {
-  if (!*request->origin) return true;
-  const char *authority = strstr(request->origin, "://");
-  if (!authority || strcmp(authority + 3, request->host) != 0) return false;
-  const char *name =
-      vs_arena_format(&request->arena, "%.*s", (int)strcspn(request->host, ":"), request->host);
-  return !request->is_loopback || *name == '[' || strcmp(name, "localhost") == 0 ||
-         name[strspn(name, "0123456789.")] == '\0';
-}
-
-static void begin(vs_server *server, vs_http_request *request, const endpoint *to,
-                  const char *job) {
+static void begin(vs_server *server, vs_http_request *request, const vs_caller *caller,
+                  const endpoint *to, const char *job) {
   const vs_method *method = vs_exchange_method(to->rpc);
   bool is_command = method->is_command;
   if (is_command ? strcmp(request->method, "POST") != 0 : !vs_http_is_read(request)) {
     vs_http_refuse_method(request, is_command ? "POST" : "GET, HEAD");
     return;
   }
-  if (is_command && !is_from_our_own_page(request)) {
-    vs_http_respond_text(request, 403, "another site's page may not send commands");
-    return;
-  }
   call *made = vs_alloc(1, sizeof *made);
-  *made = (call){{server, method, .reply = reply, vs_http_peer(request)}, request, to};
-  int status = build_request(made, job);
+  *made = (call){{server, method, .reply = reply, vs_http_peer(request), *caller}, request, to};
+  int status = vs_exchange_authorize(&made->exchange);
+  if (status == VS_OK) status = build_request(made, job);
   if (status < 0)
     reply(&made->exchange, status);
   else
     vs_exchange_begin(&made->exchange);
 }
 
-bool vs_gateway_handle(vs_server *server, vs_http_request *request, const char *name,
-                       const char *job) {
+bool vs_gateway_handle(vs_server *server, vs_http_request *request, const vs_caller *caller,
+                       const char *name, const char *job) {
   for (size_t i = 0; i < VS_COUNT(endpoints); i++) {
     if (strcmp(name, endpoints[i].name) != 0) continue;
-    begin(server, request, &endpoints[i], job);
+    begin(server, request, caller, &endpoints[i], job);
     return true;
   }
   return false;

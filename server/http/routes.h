@@ -1,8 +1,8 @@
 /* What each HTTP path does. docs/http.md lists them. */
-#ifndef VS_SERVER_ROUTES_H
-#define VS_SERVER_ROUTES_H
+#ifndef VS_SERVER_HTTP_ROUTES_H
+#define VS_SERVER_HTTP_ROUTES_H
 
-#include "server/http.h"
+#include "server/http/http.h"
 
 /* A vs_http_handler whose context is the vs_server. */
 void vs_routes_handle(void *server, vs_http_request *request);

@@ -1,21 +1,30 @@
 /* A small HTTP/1.1 server on the loop: one request a connection, and no request bodies. */
-#ifndef VS_SERVER_HTTP_H
-#define VS_SERVER_HTTP_H
+#ifndef VS_SERVER_HTTP_HTTP_H
+#define VS_SERVER_HTTP_HTTP_H
 
 #include <uv.h>
 
+#include "server/access/tls.h"
 #include "server/address.h"
 
 typedef struct vs_http vs_http;
 
+enum {
+  VS_HTTP_HOST,
+  VS_HTTP_ORIGIN,
+  VS_HTTP_AUTHORIZATION,
+  VS_HTTP_COOKIE,
+  VS_HTTP_ACCEPT,
+  VS_HTTP_HEADERS
+};
+
 /* It lasts until its response has been sent, even if the client has gone. */
 typedef struct {
   const char *method;
-  char *path;  /* Both are still percent-encoded. */
-  char *query; /* Empty if there is none. */
-  const char *host;
-  const char *origin; /* Empty unless a browser sent one. */
-  bool is_loopback;   /* The listener is. */
+  char *path;                           /* Both are still percent-encoded. */
+  char *query;                          /* Empty if there is none. */
+  const char *headers[VS_HTTP_HEADERS]; /* Each is empty if it was not sent. */
+  bool has_certificate;
   vs_arena arena;
 } vs_http_request;
 
@@ -33,12 +42,15 @@ typedef struct {
 typedef void (*vs_http_handler)(void *context, vs_http_request *request);
 
 /* Returns the port. */
-int vs_http_start(uv_loop_t *loop, const vs_address *address, vs_http_handler handler,
-                  void *context, vs_http **http);
+int vs_http_start(uv_loop_t *loop, const vs_address *address, const vs_tls *tls,
+                  vs_http_handler handler, void *context, vs_http **http);
 void vs_http_respond(vs_http_request *request, const vs_http_response *response);
 
 /* A response of one line of plain text. */
 void vs_http_respond_text(vs_http_request *request, int code, const char *text);
+
+/* The code for a status, with {"error": vs_last_error()}. */
+void vs_http_respond_error(vs_http_request *request, int status);
 
 /* GET or HEAD. */
 bool vs_http_is_read(const vs_http_request *request);

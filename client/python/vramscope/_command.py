@@ -1,0 +1,65 @@
+"""The `vramscope` command, from inside a job."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import tempfile
+
+from ._library import COMMAND, Error
+
+# It serves until its input closes, which happens however this process ends.
+_SERVE = '"$0" serve --data "$1" --grpc "unix:$1/socket" --http off & exec >&-; read -r _; kill $!; wait; rm -rf "$1"'
+_LONGEST_PARENT = 70
+_private: list[subprocess.Popen[bytes]] = []
+_is_destination_chosen = False
+
+
+def _environment(*unwanted: str) -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if not key.startswith(("LD_", *unwanted))}
+
+
+def run(*arguments: str | os.PathLike[str]) -> None:
+    done = subprocess.run(
+        [COMMAND, *arguments],
+        env=_environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode != 0:
+        raise Error(done.stderr.strip())
+
+
+def note_destination_chosen() -> None:
+    """The uploader has read the environment, or soon will."""
+    global _is_destination_chosen
+    _is_destination_chosen = True
+
+
+def ensure_aggregator() -> None:
+    """Starts one for this process alone, unless one is named or is at the default address."""
+    if _is_destination_chosen or os.environ.get("VRAMSCOPE_SERVER"):
+        return
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", 7410)) == 0:
+            return
+    # A socket's whole path must fit in 108 bytes.
+    folder = tempfile.mkdtemp(
+        prefix="vramscope-", dir=None if len(tempfile.gettempdir()) < _LONGEST_PARENT else "/tmp"
+    )
+    keeper = subprocess.Popen(
+        ["/bin/sh", "-c", _SERVE, COMMAND, folder],
+        env=_environment("VRAMSCOPE_"),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    if not (keeper.stdout and keeper.stdout.readline()):
+        keeper.communicate()
+        raise Error(f"cannot start an aggregator in {folder}")
+    _private.append(keeper)
+    os.environ.update(VRAMSCOPE_SERVER=f"unix:{folder}/socket", VRAMSCOPE_SPOOL_SIZE="0")

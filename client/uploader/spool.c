@@ -1,0 +1,144 @@
+#include "client/uploader/spool.h"
+
+#include <dirent.h>
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "base/id.h"
+#include "base/limits.h"
+
+typedef struct {
+  char magic[8];
+  uint32_t checksum;
+} header;
+
+static header header_of(vs_bytes message) {
+  return (header){{'V', 'S', 'S', 'P', 'O', 'O', 'L', '1'},
+                  htole32((uint32_t)crc32_z(0, message.data, message.size))};
+}
+
+static vs_id name_of(uint64_t sequence) {
+  return sequence ? vs_id_of(sequence) : (vs_id){"0000000000000000"};
+}
+
+char *vs_spool_root(vs_arena *arena, const char *setting) {
+  return vs_absolute_path(arena, setting ? setting
+                                         : vs_arena_format(arena, "%s/vramscope-spool-%u",
+                                                           vs_temporary_folder(), geteuid()));
+}
+
+int vs_spool_open(vs_spool *self) {
+  char path[PATH_MAX];
+  VS_TRY(vs_path(path, "%s/%s", self->root, self->name));
+  self->folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (self->folder < 0)
+    return errno == ENOENT ? vs_fail(VS_ERR_NOT_FOUND, "%s is gone", path)
+                           : vs_fail_errno("cannot open %s", path);
+  /* Some network file systems have no locks. */
+  if (flock(self->folder, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return VS_OK;
+  close(self->folder);
+  self->folder = -1;
+  return vs_fail(VS_ERR_UNAVAILABLE, "%s is in use", path);
+}
+
+static uint64_t size_of_root(const char *root) {
+  uint64_t size_bytes = 0;
+  DIR *spools = opendir(root);
+  for (const struct dirent *entry; spools && (entry = readdir(spools));) {
+    if (!vs_is_hex_id(entry->d_name, 32)) continue;
+    vs_arena arena = {0};
+    vs_spool other = {.folder =
+                          openat(dirfd(spools), entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    size_t count;
+    const vs_spooled *batches = vs_spool_list(&other, &arena, &count);
+    while (count-- > 0) size_bytes += batches[count].size_bytes;
+    if (other.folder >= 0) close(other.folder);
+    vs_arena_free(&arena);
+  }
+  if (spools) closedir(spools);
+  return size_bytes;
+}
+
+/* The hello holds the process's secret, so only its user may look inside. */
+int vs_spool_create(vs_spool *self, vs_bytes hello, uint64_t most_bytes) {
+  char path[PATH_MAX];
+  VS_TRY(vs_path(path, "%s/%s", self->root, self->name));
+  VS_TRY(vs_folder_make(self->root));
+  if (size_of_root(self->root) >= most_bytes)
+    return vs_fail(VS_ERR_IO, "%s is full of undelivered histories", self->root);
+  if (mkdir(path, 0700) < 0) return vs_fail_errno("cannot make %s", path);
+  VS_TRY(vs_spool_open(self));
+  int status = vs_spool_put(self, 0, hello);
+  if (status < 0) vs_spool_close(self);
+  return status;
+}
+
+/* It is not synced: the checksum finds what a loss of power has torn. */
+int vs_spool_put(const vs_spool *self, uint64_t sequence, vs_bytes message) {
+  VS_TRY(vs_folder_check_room(self->root, message.size, VS_SPOOL_RESERVE_BYTES));
+  int file =
+      openat(self->folder, name_of(sequence).text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+  if (file < 0) return vs_fail_errno("cannot write to %s", self->root);
+  header head = header_of(message);
+  struct iovec parts[] = {{&head, sizeof head}, {(void *)message.data, message.size}};
+  bool is_written = writev(file, parts, VS_COUNT(parts)) == (ssize_t)(sizeof head + message.size);
+  if (close(file) == 0 && is_written) return VS_OK;
+  vs_spool_remove(self, sequence);
+  return vs_fail(VS_ERR_IO, "cannot write to %s", self->root);
+}
+
+int vs_spool_get(const vs_spool *self, uint64_t sequence, vs_arena *arena, vs_bytes *message) {
+  char path[PATH_MAX];
+  vs_bytes contents;
+  VS_TRY(vs_path(path, "%s/%s/%s", self->root, self->name, name_of(sequence).text));
+  VS_TRY(vs_file_read(path, VS_MAX_MESSAGE_BYTES + sizeof(header), arena, &contents));
+  if (contents.size > sizeof(header)) {
+    *message = (vs_bytes){contents.data + sizeof(header), contents.size - sizeof(header)};
+    header expected = header_of(*message);
+    if (memcmp(contents.data, &expected, sizeof expected) == 0) return VS_OK;
+  }
+  return vs_fail(VS_ERR_CORRUPT, "%s is damaged", path);
+}
+
+void vs_spool_remove(const vs_spool *self, uint64_t sequence) {
+  unlinkat(self->folder, name_of(sequence).text, 0);
+}
+
+static int compare_batches(const void *a, const void *b) {
+  return VS_ORDER(((const vs_spooled *)a)->sequence, ((const vs_spooled *)b)->sequence);
+}
+
+vs_spooled *vs_spool_list(const vs_spool *self, vs_arena *arena, size_t *count) {
+  vs_spooled *batches = NULL;
+  *count = 0;
+  DIR *files = fdopendir(openat(self->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const struct dirent *entry; files && (entry = readdir(files));) {
+    uint64_t sequence = vs_is_hex_id(entry->d_name, 16) ? strtoull(entry->d_name, NULL, 16) : 0;
+    struct stat file;
+    if (sequence && fstatat(self->folder, entry->d_name, &file, 0) == 0)
+      VS_APPEND(arena, batches, *count, (vs_spooled){sequence, (uint64_t)file.st_size});
+  }
+  if (files) closedir(files);
+  if (batches) qsort(batches, *count, sizeof *batches, compare_batches);
+  return batches;
+}
+
+void vs_spool_close(vs_spool *self) {
+  if (self->folder < 0) return;
+  vs_arena arena = {0};
+  if (!vs_spool_list(self, &arena, &(size_t){0})) {
+    vs_spool_remove(self, 0);
+    rmdir(vs_arena_format(&arena, "%s/%s", self->root, self->name));
+  }
+  vs_arena_free(&arena);
+  close(self->folder);
+  self->folder = -1;
+}

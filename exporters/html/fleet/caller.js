@@ -1,0 +1,16 @@
+// Who is signed in, where the aggregator has tokens.
+import { request } from "./api.js";
+
+/** @param {{name: string, control: boolean}} caller */
+function showCaller(caller) {
+  const button = /** @type {HTMLElement} */ (document.getElementById("sign-out"));
+  button.hidden = !caller.name;
+  button.textContent = `Sign out ${caller.name}`;
+  button.addEventListener("click", () => request("/sign-out", "POST").then(() => location.reload()));
+  for (const id of caller.control ? [] : ["start", "stop", "snapshot", "reset-peak"]) {
+    document.getElementById(id)?.setAttribute("hidden", "");
+  }
+}
+
+// The page's own requests say so if the aggregator does not answer.
+request("/api/v1/caller").then(showCaller, () => {});

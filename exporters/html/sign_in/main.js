@@ -1,0 +1,22 @@
+// Trades a token for a cookie, and loads the page that was asked for.
+
+const tokenInput = /** @type {HTMLInputElement} */ (document.getElementById("token"));
+const signInTrouble = /** @type {HTMLElement} */ (document.getElementById("trouble"));
+
+/** Returns what went wrong, if anything did. @param {string} token */
+async function signIn(token) {
+  const unknown = "The aggregator does not know this token.";
+  if (!/^[!-~]+$/.test(token)) return unknown;
+  const response = await fetch("/sign-in", { method: "POST", headers: { Authorization: `Bearer ${token}` } });
+  if (response.ok) return "";
+  return response.status === 401 ? unknown : String((await response.json()).error);
+}
+
+document.getElementById("form")?.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const fault = await signIn(tokenInput.value.trim()).catch(() => "The aggregator does not answer.");
+  signInTrouble.textContent = fault;
+  signInTrouble.hidden = !fault;
+  if (!fault) location.reload();
+});
+tokenInput.focus();

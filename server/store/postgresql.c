@@ -1,0 +1,258 @@
+/* The catalog that replicas share: the only code that includes libpq.
+ *
+ * Statements are pipelined, so a transaction costs a few round trips however many processes it is
+ * for. Any failure closes the connection, which rolls back and gives up the lease. The next
+ * statement outside a transaction and a lease connects again. */
+#include <endian.h>
+#include <libpq-fe.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/id.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "server/store/catalog.h"
+#include "server/store/statements.h"
+
+enum { BYTEA = 17, BIGINT = 20, INTEGER = 23, TEXT = 25 };
+enum { MAX_PARAMETERS = 16, MAX_PENDING = 1024, BINARY = 1 };
+
+typedef struct {
+  vs_arena *arena;
+  vs_rows *rows; /* NULL if they are not wanted. */
+} pending;
+
+typedef struct {
+  vs_catalog catalog;
+  char *url;
+  PGconn *link;    /* NULL after a failure. */
+  vs_map prepared; /* From the hash of a name to its number of parameters + 1. */
+  pending awaited[MAX_PENDING + 2];
+  size_t awaited_count;
+  bool has_lease;
+  bool was_cut; /* The latest failure was the connection's. */
+} connection;
+
+static connection *of(vs_catalog *catalog) {
+  return VS_CONTAINER(catalog, connection, catalog);
+}
+
+static void hang_up(connection *self) {
+  PQfinish(self->link);
+  self->link = NULL;
+  self->awaited_count = 0;
+  vs_map_free(&self->prepared);
+}
+
+/* The classes are those of connections, conflicts, locks, shutdowns and a server that has just
+ * become a standby. */
+static bool is_passing(const char *state) {
+  static const char *const classes[] = {"08", "40", "55", "57", "25"};
+  for (size_t i = 0; state && i < VS_COUNT(classes); i++)
+    if (vs_text_starts_with(state, classes[i])) return true;
+  return !state;
+}
+
+static int failure(connection *self, PGresult *result) {
+  const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+  const char *text =
+      state ? PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY) : PQerrorMessage(self->link);
+  int status = vs_fail(is_passing(state) ? VS_ERR_UNAVAILABLE : VS_ERR_IO,
+                       "PostgreSQL failed: %.*s", (int)strcspn(text, "\n"), text);
+  self->was_cut = !state || vs_text_starts_with(state, "57P");
+  PQclear(result);
+  hang_up(self);
+  return status;
+}
+
+/* For several statements in one text, which a pipeline does not take. */
+static int run_script(connection *self, const char *text) {
+  PQexitPipelineMode(self->link);
+  PGresult *result = PQexec(self->link, text);
+  if (PQresultStatus(result) != PGRES_COMMAND_OK && PQresultStatus(result) != PGRES_TUPLES_OK)
+    return failure(self, result);
+  PQclear(result);
+  return PQenterPipelineMode(self->link) ? VS_OK : failure(self, NULL);
+}
+
+/* The URL comes last, so that it overrides the rest. */
+static int connect_anew(connection *self) {
+  const char *const keys[] = {
+      "connect_timeout",           "keepalives_idle",  "keepalives_interval",
+      "keepalives_count",          "tcp_user_timeout", "client_encoding",
+      "fallback_application_name", "dbname",           NULL};
+  const char *const values[] = {"5", "10", "5", "3", "25000", "UTF8", "vramscope", self->url, NULL};
+  self->link = PQconnectdbParams(keys, values, true);
+  if (PQstatus(self->link) != CONNECTION_OK) return failure(self, NULL);
+  vs_arena arena = {0};
+  int status = run_script(self, vs_statement_text(&arena, VS_POSTGRESQL, "configure"));
+  vs_arena_free(&arena);
+  return status;
+}
+
+static vs_value value_at(const PGresult *result, int row, int column, vs_arena *arena) {
+  const char *data = PQgetvalue(result, row, column);
+  size_t size = (size_t)PQgetlength(result, row, column);
+  Oid type = PQftype(result, column);
+  if (type != BIGINT && type != INTEGER) return vs_value_copy(arena, data, size, type == TEXT);
+  uint64_t number = 0;
+  for (size_t i = 0; i < size; i++) number = number << 8 | (uint8_t)data[i];
+  return VS_NUMBER(number);
+}
+
+static void copy_rows(const PGresult *result, const pending *to) {
+  for (int r = 0; to->rows && r < PQntuples(result); r++) {
+    vs_value *row = vs_arena_alloc(to->arena, (size_t)PQnfields(result), sizeof *row);
+    for (int c = 0; c < PQnfields(result); c++) row[c] = value_at(result, r, c, to->arena);
+    VS_APPEND(to->arena, to->rows->rows, to->rows->count, row);
+  }
+}
+
+static int wait_for_results(vs_catalog *catalog) {
+  connection *self = of(catalog);
+  if (!self->awaited_count) return VS_OK;
+  if (!PQpipelineSync(self->link)) return failure(self, NULL);
+  for (size_t i = 0; i < self->awaited_count; i++) {
+    PGresult *result = PQgetResult(self->link);
+    if (PQresultStatus(result) != PGRES_COMMAND_OK && PQresultStatus(result) != PGRES_TUPLES_OK)
+      return failure(self, result);
+    copy_rows(result, &self->awaited[i]);
+    PQclear(result);
+    PQclear(PQgetResult(self->link));
+  }
+  self->awaited_count = 0;
+  PGresult *end = PQgetResult(self->link);
+  if (PQresultStatus(end) != PGRES_PIPELINE_SYNC) return failure(self, end);
+  PQclear(end);
+  return VS_OK;
+}
+
+/* Returns its number of parameters, whose types are those of this first use. */
+static int prepare(connection *self, uint64_t key, const char *name, const vs_value *values) {
+  vs_arena arena = {0};
+  const char *text = vs_statement_text(&arena, VS_POSTGRESQL, name);
+  int count = 0;
+  for (const char *at = text; values && (at = strchr(at, '$')); at++)
+    count = VS_MAX(count, (int)strtol(at + 1, NULL, 10));
+  Oid types[MAX_PARAMETERS];
+  for (int i = 0; i < count; i++)
+    types[i] = values[i].text ? TEXT : values[i].bytes.data ? BYTEA : BIGINT;
+  bool is_sent = PQsendPrepare(self->link, vs_id_of(key).text, text, count, types);
+  vs_arena_free(&arena);
+  if (!is_sent) return failure(self, NULL);
+  self->awaited[self->awaited_count++] = (pending){0};
+  vs_need_memory(vs_map_put(&self->prepared, key, (uintptr_t)count + 1) == VS_OK);
+  return count;
+}
+
+static int send_statement(connection *self, const char *name, const vs_value *values,
+                          pending wanted) {
+  uint64_t key = vs_hash_text(0, name);
+  int count = (int)vs_map_get(&self->prepared, key) - 1;
+  if (count < 0) VS_TRY(count = prepare(self, key, name, values));
+
+  uint64_t numbers[MAX_PARAMETERS];
+  const char *data[MAX_PARAMETERS];
+  int sizes[MAX_PARAMETERS];
+  int formats[MAX_PARAMETERS];
+  for (int i = 0; values && i < count; i++) {
+    numbers[i] = htobe64((uint64_t)values[i].number);
+    vs_bytes bytes = values[i].text ? vs_bytes_of_text(values[i].text) : values[i].bytes;
+    data[i] = bytes.data ? (const char *)bytes.data : (const char *)&numbers[i];
+    sizes[i] = (int)(bytes.data ? bytes.size : sizeof numbers[i]);
+    formats[i] = BINARY;
+  }
+  if (!PQsendQueryPrepared(self->link, vs_id_of(key).text, count, data, sizes, formats, BINARY))
+    return failure(self, NULL);
+  self->awaited[self->awaited_count++] = wanted;
+  bool may_defer = self->catalog.in_transaction && self->awaited_count < MAX_PENDING;
+  return may_defer ? VS_OK : wait_for_results(&self->catalog);
+}
+
+static int ask(vs_catalog *catalog, const char *name, const vs_value *values, vs_arena *arena,
+               vs_rows *rows) {
+  connection *self = of(catalog);
+  bool may_reconnect = !catalog->in_transaction && !self->has_lease;
+  if (self->link) {
+    /* A connection that sat idle through a restart is found dead only now. */
+    int status = send_statement(self, name, values, (pending){arena, rows});
+    if (status == VS_OK || !self->was_cut || !may_reconnect) return status;
+  }
+  if (!may_reconnect) return vs_fail(VS_ERR_UNAVAILABLE, "the connection to PostgreSQL was lost");
+  if (rows) *rows = (vs_rows){0};
+  VS_TRY(connect_anew(self));
+  return send_statement(self, name, values, (pending){arena, rows});
+}
+
+static int begin(vs_catalog *catalog, bool writes) {
+  VS_TRY(ask(catalog, writes ? "begin_write" : "begin_read", NULL, NULL, NULL));
+  catalog->in_transaction = true;
+  return writes ? ask(catalog, "bound_write", NULL, NULL, NULL) : VS_OK;
+}
+
+static void roll_back(vs_catalog *catalog) {
+  if (catalog->in_transaction) hang_up(of(catalog));
+}
+
+/* The first column of the first row, or 0. */
+static int number_from(vs_catalog *catalog, const char *name) {
+  vs_arena arena = {0};
+  vs_rows rows;
+  int number = vs_catalog_run(catalog, name, NULL, &arena, &rows);
+  if (number == VS_OK && rows.count) number = (int)rows.rows[0][0].number;
+  vs_arena_free(&arena);
+  return number;
+}
+
+static int create_if_absent(vs_catalog *catalog) {
+  VS_TRY(number_from(catalog, "lock_schema"));
+  int has_schema = number_from(catalog, "has_schema");
+  if (has_schema != 0) return has_schema;
+  vs_arena arena = {0};
+  int status = run_script(of(catalog), vs_schema_text(&arena, VS_POSTGRESQL));
+  vs_arena_free(&arena);
+  return status < 0 ? status : number_from(catalog, "set_format");
+}
+
+static int format(vs_catalog *catalog, bool may_create) {
+  if (may_create) {
+    int status = begin(catalog, true);
+    VS_TRY(vs_catalog_end(catalog, status < 0 ? status : create_if_absent(catalog)));
+  }
+  int has_schema = number_from(catalog, "has_schema");
+  return has_schema <= 0 ? has_schema : number_from(catalog, "format");
+}
+
+static int take_lease(vs_catalog *catalog) {
+  int taken = number_from(catalog, "take_lease");
+  of(catalog)->has_lease = taken > 0;
+  return taken;
+}
+
+static void release_lease(vs_catalog *catalog) {
+  if (of(catalog)->link) number_from(catalog, "release_lease");
+  of(catalog)->has_lease = false;
+}
+
+static void close_connection(vs_catalog *catalog) {
+  hang_up(of(catalog));
+  free(of(catalog)->url);
+  free(of(catalog));
+}
+
+int vs_postgresql_open(const char *url, vs_catalog **opened) {
+  static const vs_catalog_driver driver = {
+      format, ask, wait_for_results, begin, roll_back, take_lease, release_lease, close_connection};
+  /* libpq's own message would quote the password. */
+  PQconninfoOption *parsed = PQconninfoParse(url, NULL);
+  if (!parsed)
+    return vs_fail(VS_ERR_INVALID,
+                   "--catalog must be a URL such as postgresql://USER@HOST/DATABASE");
+  PQconninfoFree(parsed);
+  connection *self = vs_alloc(1, sizeof *self);
+  self->catalog.driver = &driver;
+  self->url = strdup(url);
+  vs_need_memory(self->url);
+  *opened = &self->catalog;
+  return VS_OK;
+}

@@ -1,0 +1,84 @@
+-- The statements that only PostgreSQL has. The two locks' numbers spell "vramscp" and a digit.
+
+-- A replica that vanishes must not keep its locks.
+-- name: configure
+SELECT set_config('tcp_keepalives_idle', '10', false), set_config('tcp_keepalives_interval', '5', false),
+  set_config('tcp_keepalives_count', '3', false), set_config('client_min_messages', 'error', false);
+
+-- Nor may one that hangs.
+-- name: bound_write
+SELECT set_config('idle_in_transaction_session_timeout', '15s', true);
+
+-- name: lock_schema
+SELECT 1 FROM pg_advisory_xact_lock(8534991371498975280);
+
+-- name: has_schema
+SELECT count(to_regclass('settings'));
+
+-- name: format
+SELECT number FROM settings WHERE name = 'format';
+
+-- name: set_format
+INSERT INTO settings (name, number) VALUES ('format', 2);
+
+-- name: begin_read
+BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+
+-- name: begin_write
+BEGIN ISOLATION LEVEL READ COMMITTED;
+
+-- name: take_lease
+SELECT 1 WHERE pg_try_advisory_lock(8534991371498975281);
+
+-- name: release_lease
+SELECT 1 WHERE pg_advisory_unlock(8534991371498975281);
+
+-- name: renumber
+SELECT setval(pg_get_serial_sequence('{table}', 'key'), max(key)) FROM {table};
+
+-- name: join
+INSERT INTO replicas (replica, seen_us) VALUES (?1, extract(epoch FROM clock_timestamp()) * 1000000)
+ON CONFLICT DO NOTHING RETURNING replica;
+
+-- name: beat
+UPDATE replicas SET seen_us = extract(epoch FROM clock_timestamp()) * 1000000 WHERE replica = ?1
+RETURNING replica;
+
+-- name: leave
+UPDATE replicas SET seen_us = 0 WHERE replica = ?1;
+
+-- name: bury
+DELETE FROM replicas WHERE replica IN (
+  SELECT replica FROM replicas
+  WHERE replica <> ?1 AND (seen_us = 0 OR seen_us < extract(epoch FROM clock_timestamp()) * 1000000 - ?2)
+  FOR UPDATE SKIP LOCKED
+) RETURNING replica;
+
+-- name: adopt
+UPDATE processes SET replica = ?1, connected = 0 WHERE replica = ?2 AND (connected = 1 OR seen_us > ?3)
+RETURNING {process};
+
+-- name: drop_mail
+DELETE FROM mail WHERE replica NOT IN (SELECT replica FROM replicas);
+
+-- name: take_mail
+WITH taken AS (DELETE FROM mail WHERE replica = ?1 RETURNING *)
+SELECT kind, process_id, number, body FROM taken ORDER BY key;
+
+-- name: mail_one
+INSERT INTO mail (replica, kind, process_id, number, body)
+SELECT replica, ?2, ?3, ?4, ?5 FROM replicas WHERE replica = ?1;
+
+-- name: mail_others
+INSERT INTO mail (replica, kind, process_id, number, body)
+SELECT replica, ?2, '', 0, '' FROM replicas WHERE replica <> ?1;
+
+-- name: mail_move
+INSERT INTO mail (replica, kind, process_id, number, body)
+SELECT replica, ?4, process_id, stream, '' FROM processes JOIN replicas USING (replica)
+WHERE process_id = ?1 AND owner = ?2 AND replica <> ?3;
+
+-- name: mail_reply
+INSERT INTO mail (replica, kind, process_id, number, body)
+SELECT replicas.replica, ?2, process_id, 0, ?4 FROM replicas, processes
+WHERE replicas.replica = ?1 AND key = ?3;

@@ -1,0 +1,14 @@
+/* Copies of the blobs that this process wrote last, so that analysing them costs no request. Any
+ * thread may call. */
+#ifndef VS_SERVER_STORE_RECENT_BLOBS_H
+#define VS_SERVER_STORE_RECENT_BLOBS_H
+
+#include "base/memory.h"
+
+void vs_recent_blobs_add(const char *name, vs_bytes contents);
+
+/* False if there is no such copy. */
+bool vs_recent_blobs_read(const char *name, uint64_t offset, size_t size_bytes, vs_arena *arena,
+                          vs_bytes *part);
+
+#endif

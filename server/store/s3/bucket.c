@@ -1,0 +1,156 @@
+/* Blobs as objects in S3. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "server/store/blobs.h"
+#include "server/store/s3/credentials.h"
+
+typedef struct {
+  vs_blobs blobs;
+  vs_arena arena;
+  vs_web *web;
+  const char *name;
+  const char *url;    /* The bucket's, with a slash at its end. */
+  const char *prefix; /* Empty, or with a slash at its end. */
+} bucket;
+
+static bucket *of(vs_blobs *blobs) {
+  return VS_CONTAINER(blobs, bucket, blobs);
+}
+
+static bool has_error(vs_arena *arena, const vs_web_response *response, const char *code) {
+  return response->code >= 300 && strcmp(vs_xml_text(arena, response->body, "Code"), code) == 0;
+}
+
+/* Only "no such key" means that an object is gone: a proxy's 404, or a missing bucket, does not. */
+static int send_signed(bucket *self, vs_web_request request, vs_arena *arena,
+                       vs_web_response *response) {
+  vs_aws_keys keys;
+  request.keys = &keys;
+  request.region = vs_aws_region();
+  for (int attempt = 0; attempt < 2; attempt++) {
+    VS_TRY(vs_aws_keys_get(self->web, arena, &keys));
+    VS_TRY(vs_web_send(self->web, &request, arena, response));
+    if (!has_error(arena, response, "ExpiredToken") &&
+        !has_error(arena, response, "TokenRefreshRequired"))
+      break;
+    vs_aws_keys_forget();
+  }
+  if (response->code < 300) return VS_OK;
+  bool is_gone =
+      has_error(arena, response, "NoSuchKey") || has_error(arena, response, "InvalidRange");
+  return vs_fail(is_gone ? VS_ERR_NOT_FOUND : VS_ERR_IO, "the bucket %s refused a %s: %s",
+                 self->name, request.method, vs_web_explain(arena, response));
+}
+
+static const char *url_of(const bucket *self, vs_arena *arena, const char *key) {
+  return vs_arena_format(arena, "%s%s%s", self->url, self->prefix, key);
+}
+
+static int change(vs_blobs *blobs, const char *key, vs_web_request request) {
+  vs_arena arena = {0};
+  request.url = url_of(of(blobs), &arena, key);
+  int status = send_signed(of(blobs), request, &arena, &(vs_web_response){0});
+  vs_arena_free(&arena);
+  return status;
+}
+
+static int put(vs_blobs *blobs, const char *key, vs_bytes contents) {
+  return change(
+      blobs, key,
+      (vs_web_request){"PUT", .header = "Content-Type: application/octet-stream", contents});
+}
+
+static int remove_object(vs_blobs *blobs, const char *key) {
+  int status = change(blobs, key, (vs_web_request){"DELETE"});
+  return status == VS_ERR_NOT_FOUND ? VS_OK : status;
+}
+
+static int get(vs_blobs *blobs, const char *key, uint64_t offset, size_t size_bytes,
+               vs_arena *arena, vs_bytes *part) {
+  vs_arena scratch = {0};
+  const char *range = vs_arena_format(&scratch, "Range: bytes=%" PRIu64 "-%" PRIu64, offset,
+                                      offset + size_bytes - 1);
+  vs_web_response response;
+  int status =
+      send_signed(of(blobs), (vs_web_request){"GET", url_of(of(blobs), &scratch, key), range},
+                  &scratch, &response);
+  if (status == VS_OK) {
+    /* A server may send the whole object instead. */
+    size_t skipped = response.code == 206 ? 0 : VS_MIN(offset, response.body.size);
+    size_t size = VS_MIN(size_bytes, response.body.size - skipped);
+    *part = (vs_bytes){vs_arena_copy(arena, response.body.data + skipped, size), size};
+  }
+  vs_arena_free(&scratch);
+  return status;
+}
+
+/* Replaces the token with that of the next page, or NULL. */
+static int list_page(bucket *self, char **token, vs_arena *arena, vs_blob_visitor visit,
+                     void *context) {
+  const char *resume =
+      *token ? vs_arena_format(arena, "continuation-token=%s&", vs_web_escape(arena, *token)) : "";
+  const char *url = vs_arena_format(arena, "%s?%slist-type=2&prefix=%s", self->url, resume,
+                                    vs_web_escape(arena, self->prefix));
+  vs_web_response response;
+  VS_TRY(send_signed(self, (vs_web_request){"GET", url}, arena, &response));
+  char **keys = vs_xml_texts(arena, response.body, "Key");
+  if (!keys) return vs_fail(VS_ERR_UNAVAILABLE, "the list of the bucket %s is not XML", self->name);
+  size_t count = 0;
+  for (; keys[count]; count++)
+    keys[count] +=
+        vs_text_starts_with(keys[count], self->prefix) ? strlen(self->prefix) : strlen(keys[count]);
+
+  const char *next = vs_xml_text(arena, response.body, "NextContinuationToken");
+  free(*token);
+  *token = *next ? strdup(next) : NULL;
+  return visit(context, keys, count);
+}
+
+static int list(vs_blobs *blobs, vs_blob_visitor visit, void *context) {
+  char *token = NULL;
+  int status;
+  do {
+    vs_arena arena = {0};
+    status = list_page(of(blobs), &token, &arena, visit, context);
+    vs_arena_free(&arena);
+  } while (status == VS_OK && token);
+  free(token);
+  return status;
+}
+
+static void close_bucket(vs_blobs *blobs) {
+  vs_web_free(of(blobs)->web);
+  vs_arena_free(&of(blobs)->arena);
+  free(of(blobs));
+}
+
+/* A name with a dot would not match Amazon's certificate as a host. */
+static const char *locate(vs_arena *arena, const char *name) {
+  const char *endpoint = vs_aws_endpoint(arena, "S3");
+  if (endpoint) return vs_arena_format(arena, "%s/%s/", endpoint, name);
+  if (strchr(name, '.'))
+    return vs_arena_format(arena, "https://s3.%s.%s/%s/", vs_aws_region(), vs_aws_domain(), name);
+  return vs_arena_format(arena, "https://%s.s3.%s.%s/", name, vs_aws_region(), vs_aws_domain());
+}
+
+int vs_blob_bucket_open(const char *url, vs_blobs **blobs) {
+  static const vs_blobs_driver driver = {put, get, remove_object, list, close_bucket, true};
+  static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./";
+  const char *name = url + strlen("s3://");
+  int length = (int)strcspn(name, "/");
+  if (length == 0 || name[strspn(name, plain)] || strstr(name, "/.") || strstr(name, "//"))
+    return vs_fail(VS_ERR_INVALID,
+                   "--blobs must be s3://BUCKET/PREFIX, of letters, digits, '-', '_', '.' and '/'");
+
+  bucket *self = vs_alloc(1, sizeof *self);
+  *self = (bucket){{&driver}, .web = vs_web_new()};
+  const char *prefix = name + length + (name[length] == '/');
+  self->name = vs_arena_format(&self->arena, "%.*s", length, name);
+  self->prefix = vs_arena_format(&self->arena, "%s%s", prefix,
+                                 *prefix && prefix[strlen(prefix) - 1] != '/' ? "/" : "");
+  self->url = locate(&self->arena, self->name);
+  *blobs = &self->blobs;
+  return VS_OK;
+}

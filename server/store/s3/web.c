@@ -1,0 +1,183 @@
+#include "server/store/s3/web.h"
+
+#include <curl/curl.h>
+#include <expat.h>
+#include <openssl/sha.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+enum { CONNECT_TIMEOUT_S = 5, STALL_TIMEOUT_S = 10, FIRST_WAIT_MS = 200 };
+
+struct vs_web {
+  CURL *handle; /* It keeps its connection. */
+};
+
+static void start_curl(void) {
+  vs_need_memory(curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
+}
+
+vs_web *vs_web_new(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, start_curl);
+  vs_web *web = vs_alloc(1, sizeof *web);
+  web->handle = curl_easy_init();
+  vs_need_memory(web->handle);
+  return web;
+}
+
+void vs_web_free(vs_web *web) {
+  curl_easy_cleanup(web->handle);
+  free(web);
+}
+
+static void add_header(struct curl_slist **headers, const char *line) {
+  *headers = curl_slist_append(*headers, line);
+  vs_need_memory(*headers);
+}
+
+/* S3 checks the body against the digest, so a blob that is damaged on its way is refused. */
+static void sign(CURL *handle, const vs_web_request *request, vs_arena *arena,
+                 struct curl_slist **headers) {
+  uint8_t digest[SHA256_DIGEST_LENGTH];
+  char digits[2 * sizeof digest + 1];
+  SHA256(request->body.data, request->body.size, digest);
+  vs_text_hex(digits, digest, sizeof digest);
+  add_header(headers, vs_arena_format(arena, "x-amz-content-sha256: %s", digits));
+  if (request->keys->session_token)
+    add_header(headers,
+               vs_arena_format(arena, "x-amz-security-token: %s", request->keys->session_token));
+  curl_easy_setopt(handle, CURLOPT_AWS_SIGV4,
+                   vs_arena_format(arena, "aws:amz:%s:s3", request->region));
+  curl_easy_setopt(handle, CURLOPT_USERNAME, request->keys->key_id);
+  curl_easy_setopt(handle, CURLOPT_PASSWORD, request->keys->secret);
+}
+
+static void configure(CURL *handle, const vs_web_request *request) {
+  curl_easy_reset(handle);
+  curl_easy_setopt(handle, CURLOPT_URL, request->url);
+  curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
+  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_S);
+  curl_easy_setopt(handle, CURLOPT_USERAGENT, "vramscope/" VS_VERSION);
+  if (vs_env("AWS_CA_BUNDLE")) curl_easy_setopt(handle, CURLOPT_CAINFO, vs_env("AWS_CA_BUNDLE"));
+  if (!request->body.data) return;
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request->body.data);
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
+}
+
+static CURLcode send_once(CURL *handle, const vs_web_request *request, vs_arena *arena,
+                          vs_web_response *response) {
+  configure(handle, request);
+  struct curl_slist *headers = NULL;
+  if (request->header) add_header(&headers, request->header);
+  if (request->keys) sign(handle, request, arena, &headers);
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
+
+  char *data = NULL;
+  size_t size = 0;
+  FILE *body = open_memstream(&data, &size);
+  vs_need_memory(body);
+  curl_easy_setopt(handle, CURLOPT_WRITEDATA, body);
+  CURLcode code = curl_easy_perform(handle);
+  vs_need_memory(fclose(body) == 0);
+  *response = (vs_web_response){.body = {vs_arena_copy(arena, data, size), size}};
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &response->code);
+  free(data);
+  curl_slist_free_all(headers);
+  return code;
+}
+
+static bool asks_for_another_try(vs_arena *arena, const vs_web_response *response) {
+  static const char *const errors[] = {"RequestTimeout", "Throttling", "IDPCommunicationError",
+                                       "OperationAborted"};
+  if (response->code == 408 || response->code == 429 ||
+      (response->code >= 500 && response->code != 501))
+    return true;
+  for (size_t i = 0; response->code >= 400 && i < VS_COUNT(errors); i++)
+    if (strcmp(vs_xml_text(arena, response->body, "Code"), errors[i]) == 0) return true;
+  return false;
+}
+
+int vs_web_send(vs_web *web, const vs_web_request *request, vs_arena *arena,
+                vs_web_response *response) {
+  for (int attempt = 1;; attempt++) {
+    CURLcode code = send_once(web->handle, request, arena, response);
+    if (code == CURLE_OK && !asks_for_another_try(arena, response)) return VS_OK;
+    if (attempt == VS_S3_ATTEMPTS)
+      return vs_fail(VS_ERR_UNAVAILABLE, "%.*s failed: %s", (int)strcspn(request->url, "?"),
+                     request->url,
+                     code == CURLE_OK ? vs_web_explain(arena, response) : curl_easy_strerror(code));
+    vs_sleep_ms((int64_t)(vs_random() % ((uint64_t)FIRST_WAIT_MS << (attempt - 1))));
+  }
+}
+
+char *vs_web_explain(vs_arena *arena, const vs_web_response *response) {
+  char *text = vs_arena_format(arena, "HTTP %ld %.80s %.300s", response->code,
+                               vs_xml_text(arena, response->body, "Code"),
+                               vs_xml_text(arena, response->body, "Message"));
+  vs_text_make_printable(text);
+  return text;
+}
+
+char *vs_web_escape(vs_arena *arena, const char *text) {
+  char *escaped = curl_easy_escape(NULL, text, 0);
+  vs_need_memory(escaped);
+  char *copy = vs_arena_text(arena, escaped);
+  curl_free(escaped);
+  return copy;
+}
+
+/* ---- XML ---- */
+
+typedef struct {
+  vs_arena *arena;
+  const char *name;
+  char **texts;
+  size_t count;
+  bool is_inside;
+} search;
+
+static void on_start(void *context, const char *name, const char **attributes) {
+  search *self = context;
+  self->is_inside = strcmp(name, self->name) == 0;
+  if (self->is_inside)
+    VS_APPEND(self->arena, self->texts, self->count, vs_arena_text(self->arena, ""));
+}
+
+static void on_end(void *context, const char *name) {
+  ((search *)context)->is_inside = false;
+}
+
+static void on_text(void *context, const char *text, int length) {
+  search *self = context;
+  if (self->is_inside)
+    self->texts[self->count - 1] =
+        vs_arena_format(self->arena, "%s%.*s", self->texts[self->count - 1], length, text);
+}
+
+char **vs_xml_texts(vs_arena *arena, vs_bytes document, const char *name) {
+  search found = {arena, name};
+  XML_Parser parser = XML_ParserCreate(NULL);
+  vs_need_memory(parser);
+  XML_SetUserData(parser, &found);
+  XML_SetElementHandler(parser, on_start, on_end);
+  XML_SetCharacterDataHandler(parser, on_text);
+  bool is_whole =
+      XML_Parse(parser, (const char *)document.data, (int)document.size, true) == XML_STATUS_OK;
+  XML_ParserFree(parser);
+  VS_APPEND(arena, found.texts, found.count, NULL);
+  return is_whole ? found.texts : NULL;
+}
+
+const char *vs_xml_text(vs_arena *arena, vs_bytes document, const char *name) {
+  char **texts = vs_xml_texts(arena, document, name);
+  return texts && *texts ? *texts : "";
+}

@@ -1,0 +1,163 @@
+/* The catalog in a file: the only code that includes SQLite. */
+#include <fcntl.h>
+#include <sqlite3.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "server/store/catalog.h"
+#include "server/store/statements.h"
+
+enum { BUSY_TIMEOUT_MS = 30000 };
+
+typedef struct {
+  vs_catalog catalog;
+  sqlite3 *database;
+  vs_map statements; /* By the hash of the name. */
+  int lease;         /* A locked file, while it is held. */
+} connection;
+
+static connection *of(vs_catalog *catalog) {
+  return VS_CONTAINER(catalog, connection, catalog);
+}
+
+static int failure(const connection *self) {
+  return vs_fail(VS_ERR_IO, "the catalog failed: %s", sqlite3_errmsg(self->database));
+}
+
+static sqlite3_stmt *statement_named(connection *self, const char *name) {
+  uint64_t key = vs_hash_text(0, name);
+  sqlite3_stmt *statement = (sqlite3_stmt *)vs_map_get(&self->statements, key);
+  if (statement) return statement;
+  vs_arena arena = {0};
+  if (sqlite3_prepare_v2(self->database, vs_statement_text(&arena, VS_SQLITE, name), -1, &statement,
+                         NULL) == SQLITE_OK)
+    vs_need_memory(vs_map_put(&self->statements, key, (uintptr_t)statement) == VS_OK);
+  vs_arena_free(&arena);
+  return statement;
+}
+
+static int bind(sqlite3_stmt *statement, int index, const vs_value *value) {
+  if (value->text) return sqlite3_bind_text(statement, index, value->text, -1, SQLITE_STATIC);
+  if (!value->bytes.data) return sqlite3_bind_int64(statement, index, value->number);
+  return sqlite3_bind_blob64(statement, index, value->bytes.data, value->bytes.size, SQLITE_STATIC);
+}
+
+static vs_value *copy_row(sqlite3_stmt *statement, vs_arena *arena) {
+  int count = sqlite3_column_count(statement);
+  vs_value *row = vs_arena_alloc(arena, (size_t)count, sizeof *row);
+  for (int i = 0; i < count; i++) {
+    int type = sqlite3_column_type(statement, i);
+    if (type == SQLITE_INTEGER) {
+      row[i].number = sqlite3_column_int64(statement, i);
+      continue;
+    }
+    const void *data = sqlite3_column_blob(statement, i);
+    row[i] =
+        vs_value_copy(arena, data, (size_t)sqlite3_column_bytes(statement, i), type == SQLITE_TEXT);
+  }
+  return row;
+}
+
+static int ask(vs_catalog *catalog, const char *name, const vs_value *values, vs_arena *arena,
+               vs_rows *rows) {
+  sqlite3_stmt *statement = statement_named(of(catalog), name);
+  if (!statement) return failure(of(catalog));
+  int code = SQLITE_OK;
+  for (int i = 0; values && i < sqlite3_bind_parameter_count(statement) && code == SQLITE_OK; i++)
+    code = bind(statement, i + 1, &values[i]);
+  while ((code == SQLITE_OK || code == SQLITE_ROW) &&
+         (code = sqlite3_step(statement)) == SQLITE_ROW)
+    if (rows) VS_APPEND(arena, rows->rows, rows->count, copy_row(statement, arena));
+  int status = code == SQLITE_DONE ? VS_OK : failure(of(catalog));
+  sqlite3_reset(statement);
+  sqlite3_clear_bindings(statement);
+  return status;
+}
+
+static int run_plain(vs_catalog *catalog, const char *name) {
+  return ask(catalog, name, NULL, NULL, NULL);
+}
+
+static int wait_for_nothing(vs_catalog *catalog) {
+  return VS_OK;
+}
+
+static int begin(vs_catalog *catalog, bool writes) {
+  return run_plain(catalog, writes ? "begin_write" : "begin_read");
+}
+
+/* Some failures have rolled back already. */
+static void roll_back(vs_catalog *catalog) {
+  if (!sqlite3_get_autocommit(of(catalog)->database)) run_plain(catalog, "rollback");
+}
+
+static int create(vs_catalog *catalog, vs_arena *arena) {
+  VS_TRY(run_plain(catalog, "use_log"));
+  int status = begin(catalog, true);
+  if (status == VS_OK)
+    status = sqlite3_exec(of(catalog)->database, vs_schema_text(arena, VS_SQLITE), NULL, NULL,
+                          NULL) == SQLITE_OK
+                 ? run_plain(catalog, "set_format")
+                 : failure(of(catalog));
+  VS_TRY(vs_catalog_end(catalog, status));
+  return VS_CATALOG_FORMAT;
+}
+
+static int format(vs_catalog *catalog, bool may_create) {
+  vs_arena arena = {0};
+  vs_rows rows = {0};
+  int found = ask(catalog, "format", NULL, &arena, &rows);
+  if (found == VS_OK && rows.count) found = (int)rows.rows[0][0].number;
+  if (found == 0 && may_create) found = create(catalog, &arena);
+  vs_arena_free(&arena);
+  return found;
+}
+
+static void release_lease(vs_catalog *catalog) {
+  if (of(catalog)->lease >= 0) close(of(catalog)->lease);
+  of(catalog)->lease = -1;
+}
+
+static int take_lease(vs_catalog *catalog) {
+  connection *self = of(catalog);
+  char path[PATH_MAX];
+  VS_TRY(vs_path(path, "%s-lease", sqlite3_db_filename(self->database, "main")));
+  self->lease = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (self->lease < 0) return vs_fail_errno("cannot write %s", path);
+  if (flock(self->lease, LOCK_EX | LOCK_NB) == 0) return 1;
+  release_lease(catalog);
+  return 0;
+}
+
+static void close_connection(vs_catalog *catalog) {
+  connection *self = of(catalog);
+  release_lease(catalog);
+  for (size_t i = 0; i < self->statements.capacity; i++)
+    sqlite3_finalize((sqlite3_stmt *)self->statements.slots[i].value);
+  vs_map_free(&self->statements);
+  sqlite3_close(self->database);
+  free(self);
+}
+
+int vs_sqlite_open(const char *path, vs_catalog **opened) {
+  static const vs_catalog_driver driver = {
+      format, ask, wait_for_nothing, begin, roll_back, take_lease, release_lease, close_connection};
+  connection *self = vs_alloc(1, sizeof *self);
+  self->catalog.driver = &driver;
+  self->lease = -1;
+  int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+  int status =
+      sqlite3_open_v2(path, &self->database, flags, NULL) == SQLITE_OK ? VS_OK : failure(self);
+  if (status == VS_OK) sqlite3_busy_timeout(self->database, BUSY_TIMEOUT_MS);
+  if (status == VS_OK) status = run_plain(&self->catalog, "configure");
+  if (status == VS_OK) status = run_plain(&self->catalog, "bound_log");
+  if (status < 0) {
+    close_connection(&self->catalog);
+    return vs_fail(status, "cannot open %s: %s", path, vs_last_error());
+  }
+  *opened = &self->catalog;
+  return VS_OK;
+}
