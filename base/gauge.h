@@ -2,25 +2,25 @@
  * its lowest and highest between two readings are known.
  *
  * The GPU's allocator lock orders the writers, so no operation need be locked. A reading that
- * crosses a write may leave an extreme to the next reading as well. */
+ * crosses a write may leave an extreme to the next reading as well.
+ *
+ * The PyTorch adapter is built with this too, so its atomics are those that C and C++ share. */
 #ifndef VS_BASE_GAUGE_H
 #define VS_BASE_GAUGE_H
 
 #include <stdalign.h>
-#include <stdatomic.h>
 #include <vramscope/source.h>
 
 /* The bytes count from whenever the source attached. */
-typedef struct {
-  alignas(64) _Atomic int64_t now;
-  _Atomic int64_t lowest; /* Of what allocations met. */
-  _Atomic int64_t highest;
-  _Atomic uint64_t changes;
+typedef struct vs_gauge {
+  alignas(64) int64_t now;
+  int64_t lowest; /* Of what allocations met. */
+  int64_t highest;
+  uint64_t changes;
 } vs_gauge;
 
-#define VS_GAUGE_GET(member) atomic_load_explicit(&gauge->member, memory_order_relaxed)
-#define VS_GAUGE_SET(member, value)                                                                \
-  atomic_store_explicit(&gauge->member, value, memory_order_relaxed)
+#define VS_GAUGE_GET(member) __atomic_load_n(&gauge->member, __ATOMIC_RELAXED)
+#define VS_GAUGE_SET(member, value) __atomic_store_n(&gauge->member, value, __ATOMIC_RELAXED)
 
 static inline void vs_gauge_apply(vs_gauge *gauge, vs_action action, uint64_t size_bytes) {
   if (action != VS_ACTION_ALLOC && action != VS_ACTION_FREE_COMPLETED) return;

@@ -43,8 +43,9 @@
 #define VS_MAX_DRAFTS 32
 #define VS_OUTBOX_BYTES (64 * VS_MIB) /* In memory, where the spool cannot be used. */
 #define VS_SPOOL_BYTES (256 * VS_MIB)
-#define VS_SPOOLS_ON_A_NODE 16 /* Times the size of one: what all of a user's may take together.   \
-                                */
+#define VS_SPOOLS_ON_A_NODE                                                                        \
+  16 /* Times the size of one: what all of a user's may take together.                             \
+      */
 #define VS_SPOOL_RESERVE_BYTES (1024 * VS_MIB)
 #define VS_SPOOL_AFTER_MS 3000
 #define VS_SPOOL_AFTER_BYTES (4 * VS_MIB)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import statistics
 import subprocess
-from collections.abc import Sequence
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import BUILD, ROOT, SIMPYTHON, environment
+from harness import BUILD, ROOT, SIMPYTHON, Server, environment, vramscope
 
 
 def build_library(name: str, folder: Path) -> Path:
@@ -28,3 +32,32 @@ def build_library(name: str, folder: Path) -> Path:
 def spread(values: Sequence[float], digits: int = 0) -> str:
     """The median, the lowest and the highest."""
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, in the kernel too."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def memory_mb(pid: int, kind: str = "VmRSS") -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(kind)) * 1024 / 1e6
+
+
+def require_no_drops(server: Server) -> None:
+    if any(row["dropped_events"] for row in server.json("stats")):
+        sys.exit("events were dropped, so this run does not count")
+
+
+@contextlib.contextmanager
+def aggregator(*flags: str, store: object = None) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(
+        Server(Path(folder), *flags, store=store)
+    ) as server:
+        yield server
+
+
+def record_to_spool(folder: Path, *script: str | Path) -> Path:
+    """Runs a PyTorch job with no aggregator, and returns the folder of its batches."""
+    vramscope("run", "--server", "127.0.0.1:1", "--spool", folder, "--", SIMPYTHON, *script)
+    return next(folder.iterdir())

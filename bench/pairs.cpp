@@ -1,6 +1,7 @@
 // Allocates and frees through PyTorch's allocator from C++, so that no Python is in the timed loop.
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include <algorithm>
 #include <chrono>
 
 // Returns nanoseconds for each pair.
@@ -11,4 +12,20 @@ extern "C" double time_pairs(int count) {
   return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - began)
              .count() /
          count;
+}
+
+extern "C" void attach_empty_tracker() {
+  c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker([](const auto &) {});
+}
+
+// Allocates every 20 microseconds for so long. Returns the longest that a pair took, in
+// milliseconds.
+extern "C" double longest_pair(int duration_ms) {
+  using clock = std::chrono::steady_clock;
+  double longest_ns = 0;
+  for (auto end = clock::now() + std::chrono::milliseconds(duration_ms); clock::now() < end;) {
+    longest_ns = std::max(longest_ns, time_pairs(1));
+    for (auto next = clock::now() + std::chrono::microseconds(20); clock::now() < next;) continue;
+  }
+  return longest_ns / 1e6;
 }

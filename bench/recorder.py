@@ -6,45 +6,45 @@ Each way of recording is a process of its own, since a tracker cannot be detache
 from __future__ import annotations
 
 import statistics
-import sys
-import tempfile
 from pathlib import Path
 
-from common import build_library
-from harness import PROGRAMS, SIMPYTHON, Job, Server
+from common import aggregator, build_library, cpu_seconds, memory_mb, require_no_drops, spread
+from harness import PROGRAMS, SIMPYTHON, Job, Server, uploader_of
 
-ROUNDS = 15
-PAIRS = 200_000
+ROUNDS = 80
+PAIRS = 40_000
 DEPTH = 32
+CYCLES = 1000
 
 SET_UP = """
 import ctypes, inspect, torch
 torch.empty(1, device="cuda")
 # The GIL is released, as it is in PyTorch's operators.
-time_pairs = ctypes.CDLL({library!r}).time_pairs
-time_pairs.restype = ctypes.c_double
+library = ctypes.CDLL({library!r})
+library.time_pairs.restype = ctypes.c_double
 def descend(levels):
-    return descend(levels - 1) if levels else time_pairs({pairs})
+    return descend(levels - 1) if levels else library.time_pairs({pairs})
 def measure():
     return descend({depth} - len(inspect.stack(0)) - 1)
 """
 
 
 def start_jobs(server: Server, library: Path) -> dict[str, Job]:
-    jobs = {
-        name: Job([SIMPYTHON, PROGRAMS / "puppet.py"], {}, True)
-        for name in ("no recorder", "PyTorch python", "PyTorch all")
-    }
+    plain = ("no recorder", "empty tracker", "PyTorch python", "PyTorch all")
+    jobs = {name: Job([SIMPYTHON, PROGRAMS / "puppet.py"], {}, True) for name in plain}
     server.jobs.extend(jobs.values())
-    jobs["vramscope idle"] = server.launch_torch("idle", "--enabled", "none")
+    for name in ("idle", "stopped"):
+        jobs[f"vramscope {name}"] = server.launch_torch(name, "--enabled", "none")
     for stacks in ("python", "all"):
         jobs[f"vramscope {stacks}"] = server.launch_torch(stacks, "--stacks", stacks)
-    for name, job in jobs.items():
+    for job in jobs.values():
         job.do(SET_UP.format(library=str(library), pairs=PAIRS, depth=DEPTH))
-        if name.startswith("PyTorch"):
-            job.do(
-                f"torch.cuda.memory._record_memory_history(stacks={name.split()[1]!r}, max_entries=100000)"
-            )
+    jobs["empty tracker"].do("library.attach_empty_tracker()")
+    jobs["vramscope stopped"].do(f"for _ in range({CYCLES}): vramscope.start(); empty(1); vramscope.stop()")
+    for stacks in ("python", "all"):
+        jobs[f"PyTorch {stacks}"].do(
+            f"torch.cuda.memory._record_memory_history(stacks={stacks!r}, max_entries=100000)"
+        )
     return jobs
 
 
@@ -57,30 +57,41 @@ def measure(name: str, job: Job) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        server = Server(Path(folder))
-        try:
-            jobs = start_jobs(server, build_library("pairs", Path(folder)))
-            rounds = [{name: measure(name, job) for name, job in jobs.items()} for _ in range(1 + ROUNDS)][1:]
-            stats = server.json("stats")
-        finally:
-            server.close()
+    with aggregator() as server:
+        jobs = start_jobs(server, build_library("pairs", server.folder))
+        for name, job in jobs.items():
+            measure(name, job)
+        uploader = uploader_of(jobs["vramscope python"])
+        began = cpu_seconds(uploader)
+        rounds = []
+        for _ in range(ROUNDS):
+            rounds.append({name: measure(name, job) for name, job in jobs.items()})
+            # This waits for the analysis, which must not either.
+            server.fetch("/api/v1/ooms")
+        uploader_ns = (cpu_seconds(uploader) - began) / (ROUNDS * PAIRS * 3) * 1e9
+        sizes = {
+            name: memory_mb(uploader_of(job), "RssAnon") for name, job in jobs.items() if "vramscope" in name
+        }
+        require_no_drops(server)
+
+    def added(name: str, base: str = "no recorder") -> float:
+        return statistics.median(each[name] - each[base] for each in rounds)
+
     print(f"allocate + free, {DEPTH} Python frames deep, simulated driver; {ROUNDS} rounds of {PAIRS} pairs")
-    print(f"{'':18}{'median ns':>10}{'min':>7}{'max':>7}{'added':>7}")
-    added = {}
     for name in jobs:
-        times = [each[name] for each in rounds]
-        added[name] = statistics.median(each[name] - each["no recorder"] for each in rounds)
-        print(
-            f"{name:18}{statistics.median(times):10.0f}{min(times):7.0f}{max(times):7.0f}{added[name]:7.0f}"
-        )
+        print(f"{name:18}{spread([each[name] for each in rounds]):>28} ns, added {added(name):5.0f}")
     for stacks in ("python", "all"):
-        share = added[f"vramscope {stacks}"] / added[f"PyTorch {stacks}"]
-        print(f"stacks={stacks}: vramscope adds {share:.3f} of what PyTorch adds")
-    dropped = sum(row["dropped_events"] for row in stats)
-    print(f"events recorded: {sum(row['events'] for row in stats)}, dropped: {dropped}")
-    if dropped:
-        sys.exit("events were dropped, so this run does not count")
+        print(
+            f"stacks={stacks}: vramscope adds {added(f'vramscope {stacks}') / added(f'PyTorch {stacks}'):.3f} of what PyTorch adds"
+        )
+    for name, words in (("idle", "never started"), ("stopped", f"after {CYCLES} recordings")):
+        print(
+            f"not recording, {words}: {added(f'vramscope {name}', 'empty tracker') / 3:.1f} ns an event above an empty tracker"
+        )
+    print(
+        f"uploader: {uploader_ns:.0f} ns of CPU an event; own memory in MB:",
+        {name: round(size, 1) for name, size in sizes.items()},
+    )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #ifndef VS_ALLOCATOR_HEAP_HEAP_H
 #define VS_ALLOCATOR_HEAP_HEAP_H
 
+#include <stdatomic.h>
 #include <vramscope/backend.h>
 
 #include "allocator/heap/device.h"

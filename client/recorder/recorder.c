@@ -38,6 +38,7 @@ static struct {
   vs_ring ring;
   uint64_t wake_position;
   vs_lane lane;
+  vs_slot latest_free;          /* Its address, time and stack. */
   uint32_t actions_with_stacks; /* One bit for each vs_action. */
   bool native_frames;
   bool is_finished;
@@ -75,23 +76,35 @@ static void wake_uploader_if_due(void) {
   vs_bell_ring(&recorder.channel->uploader_bell);
 }
 
+/* Most frees complete in the call that requests them, so their stack need not be read twice. One
+ * that waited for another stream comes microseconds later. */
+static bool completes_latest_free(const vs_source_event *event, uint64_t ticks) {
+  enum { SAME_CALL_TICKS = 1000 };
+  return event->action == VS_ACTION_FREE_COMPLETED &&
+         event->address == recorder.latest_free.address &&
+         ticks - recorder.latest_free.ticks < SAME_CALL_TICKS;
+}
+
 static bool append(const vs_source_event *event) {
   vs_ring *ring = &recorder.ring;
-  vs_slot slot = {.kind = (uint8_t)event->action,
-                  .gpu = (uint8_t)event->gpu,
-                  .ticks = event->ticks ? event->ticks : vs_ticks(),
-                  .address = event->address,
-                  .size_bytes = event->size_bytes};
-  if (recorder.actions_with_stacks >> event->action & 1 &&
-      !vs_stacks_current(ring, recorder.source->interpreter, recorder.native_frames, &slot.stack))
-    return false;
+  uint64_t ticks = event->ticks ? event->ticks : vs_ticks();
+  int stack = VS_STACK_NONE;
+  if (completes_latest_free(event, ticks))
+    stack = (int)recorder.latest_free.stack;
+  else if (recorder.actions_with_stacks >> event->action & 1)
+    stack = vs_stacks_current(ring, recorder.source->interpreter, recorder.native_frames);
+  if (stack < 0) return false;
   if (memcmp(&event->lane, &recorder.lane, sizeof recorder.lane) != 0) {
     if (!vs_ring_push(ring, VS_MESSAGE_LANE, &event->lane, sizeof event->lane,
                       VS_RING_RESERVE_BYTES))
       return false;
     recorder.lane = event->lane;
   }
+  vs_slot slot = {(uint8_t)event->action, (uint8_t)event->gpu, (uint32_t)stack, ticks,
+                  event->address,         event->size_bytes};
   if (!vs_ring_push_event(ring, slot, VS_RING_RESERVE_BYTES)) return false;
+  if (event->action == VS_ACTION_FREE_REQUESTED)
+    recorder.latest_free = (vs_slot){.stack = (uint32_t)stack, ticks, event->address};
   recorder.gpus[event->gpu].track_events++;
   wake_uploader_if_due();
   return true;
@@ -115,6 +128,10 @@ void vs_source_record(const vs_source_event *event) {
   unlock();
 }
 
+vs_shortcut vs_source_shortcut(void) {
+  return (vs_shortcut){(const bool *)&is_open, gauges, VS_MAX_GPUS};
+}
+
 const atomic_bool *vs_recorder_open_flag(void) {
   return &is_open;
 }
@@ -127,9 +144,10 @@ bool vs_recorder_current_stack(bool native_frames, uint32_t *stack) {
   lock();
   bool is_observed = recorder.channel && !recorder.is_finished;
   native_frames |= is_open && recorder.native_frames;
-  if (is_observed &&
-      !vs_stacks_current(&recorder.ring, recorder.source->interpreter, native_frames, stack))
-    *stack = VS_STACK_NONE;
+  int id = is_observed
+               ? vs_stacks_current(&recorder.ring, recorder.source->interpreter, native_frames)
+               : VS_STACK_NONE;
+  *stack = id < 0 ? VS_STACK_NONE : (uint32_t)id;
   unlock();
   return is_observed;
 }
@@ -295,6 +313,7 @@ void vs_recorder_start_over(void) {
   vs_ring_empty(&recorder.ring);
   vs_stacks_forget();
   recorder.lane = (vs_lane){0};
+  recorder.latest_free = (vs_slot){0};
   drop_until_baseline();
   if (is_open)
     vs_ring_push(&recorder.ring, VS_MESSAGE_OPENED, &recorder.opened, sizeof recorder.opened, 0);

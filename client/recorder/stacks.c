@@ -158,8 +158,7 @@ static int intern(vs_ring *ring, const vs_interpreter *interpreter, size_t nativ
   return stack == TABLE_FULL ? VS_STACK_TABLE_FULL : stack;
 }
 
-bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native,
-                       uint32_t *stack) {
+int vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native) {
   uint64_t key = interpreter ? interpreter->fingerprint() : 0;
   size_t natives = native ? vs_unwind(native_frames, VS_MAX_STACK_DEPTH + 1) : 0;
   for (size_t i = 0; i < natives; i++) key = vs_hash_word(key, native_frames[i].address);
@@ -168,8 +167,7 @@ bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool na
     id = intern(ring, interpreter, natives);
     remember(&stack_cache, key, id);
   }
-  *stack = (uint32_t)id;
-  return id >= 0;
+  return id;
 }
 
 /* Stored events use the old sites' and nodes' ids, so those are not given out again. */

@@ -5,10 +5,9 @@
 
 #include "client/channel/messages.h"
 
-/* The interpreter may be NULL. Native frames need vs_unwind_prepare(). Returns false if the ring
- * has no room for the definitions. */
-bool vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native,
-                       uint32_t *stack);
+/* The interpreter may be NULL. Native frames need vs_unwind_prepare(). Returns the id, or a
+ * negative number if the ring has no room for the definitions. */
+int vs_stacks_current(vs_ring *ring, const vs_interpreter *interpreter, bool native);
 
 /* Each stack will be defined again, under a new id. */
 void vs_stacks_forget(void);

@@ -39,16 +39,16 @@ bool vs_counters_any_use(vs_session *session) {
  * it has been set with no allocation or free in between. */
 static int read_with_extremes(vs_session *session, int gpu, vs_message_counters *counters) {
   vs_gauge *gauge = vs_recorder_gauge(gpu);
-  uint64_t changes = gauge->changes;
-  int64_t now = gauge->now;
+  uint64_t changes = __atomic_load_n(&gauge->changes, __ATOMIC_SEQ_CST);
+  int64_t now = __atomic_load_n(&gauge->now, __ATOMIC_SEQ_CST);
   VS_TRY(vs_counters_read(session, gpu, &counters->stats));
   int64_t *base = &session->gpus[gpu].gauge_base_bytes;
   bool was_calibrated = session->gpus[gpu].is_calibrated;
   if (!was_calibrated) *base = (int64_t)counters->stats.requested_bytes - now;
-  session->gpus[gpu].is_calibrated |= changes == gauge->changes;
+  session->gpus[gpu].is_calibrated |= changes == __atomic_load_n(&gauge->changes, __ATOMIC_SEQ_CST);
 
-  int64_t lowest = atomic_exchange(&gauge->lowest, INT64_MAX);
-  int64_t highest = atomic_exchange(&gauge->highest, INT64_MIN);
+  int64_t lowest = __atomic_exchange_n(&gauge->lowest, INT64_MAX, __ATOMIC_SEQ_CST);
+  int64_t highest = __atomic_exchange_n(&gauge->highest, INT64_MIN, __ATOMIC_SEQ_CST);
   bool has_extremes = was_calibrated && lowest != INT64_MAX && highest != INT64_MIN;
   bool has_allocated = counters->stats.allocations != session->gpus[gpu].sent_allocations;
   session->gpus[gpu].sent_allocations = counters->stats.allocations;

@@ -84,3 +84,15 @@ NOOP(cuModuleUnload)
 NOOP(cuOccupancyMaxActiveBlocksPerMultiprocessor)
 NOOP(cuOccupancyMaxPotentialBlockSize)
 NOOP(cuStreamGetCtx)
+
+/* PyTorch 2.5 looks these up with all the others. */
+#define UNSUPPORTED(name)                                                                          \
+  int name(void) {                                                                                 \
+    return 801;                                                                                    \
+  }
+
+UNSUPPORTED(cuMemExportToShareableHandle)
+UNSUPPORTED(cuMemImportFromShareableHandle)
+UNSUPPORTED(cuMulticastAddDevice)
+UNSUPPORTED(cuMulticastBindMem)
+UNSUPPORTED(cuMulticastCreate)

@@ -102,6 +102,15 @@ VS_API void vs_source_finish(void);
 VS_API void vs_source_record(const vs_source_event *event);
 VS_API void vs_source_cut(int gpu, uint64_t active_bytes);
 
+/* While the flag is off, a source may apply an event to its GPU's gauge, and skip the call. */
+typedef struct {
+  const bool *is_recording; /* To be read atomically. */
+  struct vs_gauge *gauges;
+  int gauge_count;
+} vs_shortcut;
+
+VS_API vs_shortcut vs_source_shortcut(void);
+
 /* Call this after recording an out-of-memory event, on the same thread and with no lock of the
  * allocator held. It may take a snapshot. The limit is what the memory fraction allows, or 0. */
 VS_API void vs_source_out_of_memory(const vs_source_event *event, uint64_t limit_bytes);

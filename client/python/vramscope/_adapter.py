@@ -115,7 +115,16 @@ def _compile(target: Path, allocator: str) -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print("vramscope: compiling the adapter for this PyTorch, once", file=sys.stderr)
     cc, cxx = shlex.split(os.environ.get("CC") or "cc"), shlex.split(os.environ.get("CXX") or "c++")
-    common = ["-c", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", f"-I{INCLUDE}", f"-I{_SOURCES}"]
+    common = [
+        "-c",
+        "-O2",
+        "-DNDEBUG",
+        "-fPIC",
+        "-fno-plt",
+        "-fvisibility=hidden",
+        f"-I{INCLUDE}",
+        f"-I{_SOURCES}",
+    ]
     compilers = {".c": [*cc, f"-I{sysconfig.get_paths()['include']}"], ".cpp": [*cxx, *torch_compile_flags()]}
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".build-") as work:
         paths = [_SOURCES / name for name in (*_KINDS[allocator][1], "context.cpp", "frames.c")]

@@ -16,7 +16,7 @@ _MAX_DURATION_S = 10 * 365 * 86400
 
 
 class Stats(NamedTuple):
-    """One GPU's counters. docs/api.md defines them."""
+    """One GPU's counters. docs/numbers.md defines them."""
 
     allocated_bytes: int
     requested_bytes: int

@@ -9,6 +9,7 @@
 
 #include <vramscope/source.h>
 
+#include "base/gauge.h"
 #include "context.h"
 
 namespace {
@@ -18,6 +19,7 @@ using allocator::TraceEntry;
 using vs_adapter::guarded;
 
 vs_source source;
+vs_shortcut shortcut;
 
 // A snapshot raises one event on each GPU in turn, under that GPU's lock, but every one of them
 // names GPU 0. So each thread counts the ones that it has seen.
@@ -33,7 +35,7 @@ static_assert(TraceEntry::ALLOC + 1 == VS_ACTION_ALLOC &&
                   TraceEntry::OOM + 1 == VS_ACTION_OOM,
               "PyTorch's actions are ours, less one");
 
-template <typename Entry> void track(const Entry &entry) {
+template <typename Entry> [[gnu::noinline]] void record(const Entry &entry) {
   if (entry.action_ > TraceEntry::OOM) return;
   vs_source_event event = {static_cast<vs_action>(entry.action_ + 1),
                            entry.device_,
@@ -55,6 +57,14 @@ template <typename Entry> void track(const Entry &entry) {
     if (is_our_snapshot) return vs_source_cut(event.gpu, event.size_bytes);
   }
   vs_source_record(&event);
+}
+
+void track(const TraceEntry &entry) {
+  int gpu = static_cast<unsigned char>(entry.device_);
+  if (entry.action_ >= TraceEntry::SNAPSHOT || gpu >= shortcut.gauge_count ||
+      __atomic_load_n(shortcut.is_recording, __ATOMIC_RELAXED))
+    return record(entry);
+  vs_gauge_apply(&shortcut.gauges[gpu], static_cast<vs_action>(entry.action_ + 1), entry.size_);
 }
 
 // PyTorch calls this with its lock released, just before it throws.
@@ -171,6 +181,7 @@ extern "C" VS_API int vs_adapter_attach(const char *program, int gpu_count) {
     source = {
         VS_SOURCE_ADAPTER, gpu_count,  strdup(program), nullptr,    vs_adapter::prepare_stacks(),
         get_stats,         reset_peak, empty_cache,     get_policy, get_layout};
+    shortcut = vs_source_shortcut();
     vs_adapter::watch_ranges();
     allocator::attachAllocatorTraceTracker([](const TraceEntry &entry) { track(entry); });
     allocator::attachOutOfMemoryObserver(on_out_of_memory);

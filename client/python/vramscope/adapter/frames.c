@@ -118,11 +118,16 @@ static struct {
 /* In a walk each load waits for the one before. Here the addresses are known, so the loads overlap.
  * A remembered frame is read only once its callee has been seen to lead to it. */
 static bool is_latest_walk(const frame *innermost) {
-  if (innermost != latest.steps[0].at) return false;
+  const frame *at = latest.steps[0].at;
+  if (innermost != at) return false;
+#pragma GCC unroll 4
   for (size_t i = 0; i < latest.count; i++) {
-    const frame *at = ((const frame *volatile *)&latest.steps[i].at)[0];
-    if (INSTRUCTION(at) != latest.steps[i].instruction || CALLER(at) != latest.steps[i + 1].at)
-      return false;
+    const frame *caller = latest.steps[i + 1].at;
+    const frame *next = caller;
+    /* Otherwise the compiler may go on with the equal value that it loads from the frame. */
+    __asm__("" : "+r"(next));
+    if (INSTRUCTION(at) != latest.steps[i].instruction || CALLER(at) != caller) return false;
+    at = next;
   }
   return true;
 }

@@ -1,0 +1,4 @@
+apiVersion: 1
+providers:
+  - name: vramscope
+    options: { path: /etc/vramscope-dashboards }

@@ -1,0 +1,1 @@
+../../exporters/prometheus/alerts.yaml
