@@ -17,8 +17,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-fi
                     -Wno-missing-braces $<$<BOOL:${VRAMSCOPE_WERROR}>:-Werror>)
 add_link_options(LINKER:--as-needed)
 if(VRAMSCOPE_SANITIZE)
-  add_compile_options(-fsanitize=${VRAMSCOPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options(-fsanitize=${VRAMSCOPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1)
   add_link_options(-fsanitize=${VRAMSCOPE_SANITIZE})
+  # Clang's check also objects to NULL + 0, which is how an empty array ends. GCC's does not.
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-sanitize=pointer-overflow>)
 endif()
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/client/include)
 
@@ -68,7 +70,9 @@ vs_generate_protobuf(generated server health.proto)
 vs_glob(sources history/*.c proto/*.c exporters/*.c)
 add_library(vs_core STATIC base/file.c base/memory.c ${sources} ${generated})
 target_include_directories(vs_core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
-target_compile_options(vs_core PRIVATE $<$<CONFIG:RelWithDebInfo>:-O3>)
+if(NOT VRAMSCOPE_SANITIZE)
+  target_compile_options(vs_core PRIVATE $<$<CONFIG:RelWithDebInfo>:-O3>)
+endif()
 target_link_libraries(vs_core PUBLIC vs_heap PkgConfig::libprotobuf-c PkgConfig::libzstd PkgConfig::zlib
                                      PkgConfig::jansson PkgConfig::libcrypto)
 vs_embeds(exporters/html/page.c exporters/html/common/*)

@@ -8,7 +8,7 @@ enum { MOST_NEW_RECORDS = 4 };
 
 void vs_heap_begin(vs_heap *heap, vs_device *device, const vs_settings *settings) {
   static const atomic_bool never;
-  *heap = (vs_heap){device, *settings, .is_observed = &never, .gauge = &heap->own_gauge};
+  *heap = (vs_heap){.device = device, *settings, .is_observed = &never, .gauge = &heap->own_gauge};
 }
 
 void vs_heap_abandon(vs_heap *heap) {

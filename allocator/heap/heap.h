@@ -37,6 +37,7 @@ typedef struct vs_heap_pool {
 } vs_heap_pool;
 
 typedef struct {
+  vs_gauge own_gauge; /* Unless `gauge` is set to another. */
   vs_device *device;
   vs_settings settings;
   uint64_t limit_bytes; /* 0 for none. */
@@ -59,7 +60,7 @@ typedef struct {
 
   vs_heap_pool pool; /* The default one, and through `next` the others. */
   RB_HEAD(vs_heap_segments, vs_heap_segment) segments;
-  vs_gauge own_gauge; /* Unless `gauge` is set to another. */
+
   struct vs_heap_queue *queues;
   struct vs_heap_use *unmarked; /* Uses by freed blocks, that have no event yet. */
 } vs_heap;

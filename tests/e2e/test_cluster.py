@@ -127,7 +127,7 @@ def test_nothing_is_lost_and_commands_arrive_through_the_loss_of_a_replica_postg
         minio.start()
     command_all()
 
-    assert sorted(sum(jobs_in_metrics(replicas[1:]), [])) == list(jobs)
+    assert sorted(name for names in jobs_in_metrics(replicas[1:]) for name in names) == list(jobs)
     for name, job in jobs.items():
         digest = digests.get(name) or job.do("rest")
         job.finish()

@@ -82,7 +82,7 @@ class Cluster:
             "tls-cert-file": cert,
             "tls-private-key-file": key,
             "token-auth-file": folder / "users",
-            "service-account-key-file": key,
+            "service-account-key-file": cert,
             "service-account-signing-key-file": key,
             "service-account-issuer": self.url,
             "service-cluster-ip-range": "10.0.0.0/24",

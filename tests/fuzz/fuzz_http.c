@@ -17,7 +17,7 @@ static void *serve(void *unused) {
                                .allowed_hosts = "",
                                1,
                                1000});
-  abort();
+  _exit(1);
 }
 
 int LLVMFuzzerInitialize(int *count, char ***arguments) {

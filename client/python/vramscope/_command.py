@@ -10,7 +10,10 @@ import tempfile
 from ._library import COMMAND, Error
 
 # It serves until its input closes, which happens however this process ends.
-_SERVE = '"$0" serve --data "$1" --grpc "unix:$1/socket" --http off & exec >&-; read -r _; kill $!; wait; rm -rf "$1"'
+_SERVE = """
+"$0" serve --data "$1" --grpc "unix:$1/socket" --http off &
+exec >&-; read -r _; kill $!; wait; rm -rf "$1"
+"""
 _LONGEST_PARENT = 70
 _private: list[subprocess.Popen[bytes]] = []
 _is_destination_chosen = False

@@ -87,9 +87,7 @@ class Start(_Node):
         import torch
 
         if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
-            raise Error(
-                "ComfyUI is using cudaMallocAsync, which cannot be observed. Start it with --disable-cuda-malloc"
-            )
+            raise Error("cudaMallocAsync cannot be observed: start ComfyUI with --disable-cuda-malloc")
         _command.ensure_aggregator()
         start(enabled, context, stacks, max_entries)
         return (value,)

@@ -103,12 +103,10 @@ export function showTrouble(job, refresh) {
   );
 
   return async () => {
+    /** @param {string} name */
+    const list = (name) => request(job ? jobUrl(job, name) : `/api/v1/${name}`);
     /** @type {[Finding[], Oom[], Rule[]]} */
-    const [findings, ooms, rules] = await Promise.all(
-      /** @type {const} */ (["leaks", "ooms", "rules"]).map((name) =>
-        request(job ? jobUrl(job, name) : `/api/v1/${name}`),
-      ),
-    );
+    const [findings, ooms, rules] = await Promise.all([list("leaks"), list("ooms"), list("rules")]);
     showFindings([...findings.filter(({ running }) => running), ...findings.filter(({ running }) => !running)]);
     showOoms(ooms.reverse());
     ruleTable.show(rules, "");
