@@ -14,9 +14,11 @@ struct Request {
   uint64_t size_bytes;
 };
 
-struct Theirs {
+class Theirs {
   c10::cuda::CUDACachingAllocator::CUDAAllocator *allocator =
       c10::cuda::CUDACachingAllocator::get();
+
+public:
   void *allocate(size_t size_bytes) const {
     return allocator->raw_alloc_with_stream(size_bytes, nullptr);
   }

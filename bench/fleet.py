@@ -16,10 +16,10 @@ from typing import Any
 
 import grpc
 from common import aggregator, cpu_seconds, memory_mb, record_to_spool, spread
-from harness import TRAIN, Server, generate_api
+from harness import TRAIN, Server, generate_api, wait_for
 from services import Minio, Postgres, SharedStore
 
-SECONDS = 50
+SECONDS = 45
 ROUNDS = 7
 
 
@@ -109,6 +109,31 @@ def observe(server: Server, count: int, postgres: Postgres | None) -> None:
     )
 
 
+def compact(server: Server) -> None:
+    def read(text: str) -> int:
+        return int(server.store.sql(text)[0][0])
+
+    rows, size = "SELECT count(*) FROM pieces", "SELECT sum(size_bytes) FROM pieces"
+    events = server.metric("events_total")
+    server.stop()
+    row_bytes = read("SELECT pg_total_relation_size('pieces')") / read(rows)
+    before = f"{read(rows):,} rows of {row_bytes:.0f} bytes and {read(size) / events:.2f} bytes an event"
+    server.flags = ("--compact-after", "1ms")
+    server.start()
+    began = time.monotonic()
+    wait_for(
+        lambda: (
+            not read("SELECT count(*) FROM blobs WHERE untidy_us > 0")
+            and server.metric("compacted_blobs_total")
+        ),
+        300,
+    )
+    seconds = time.monotonic() - began - 2
+    print(
+        f"  compaction takes {events / seconds / 1e6:.1f} million events a second: {before} become {read(rows):,} and {read(size) / events:.2f}"
+    )
+
+
 async def run(api: Any, server: Server, count: int, messages: list[bytes], postgres: Postgres | None) -> None:
     fleet = asyncio.gather(
         *(pretend(api, server.grpc, rank, 5 * rank / count, messages) for rank in range(count))
@@ -123,11 +148,22 @@ async def run_all(folder: Path, postgres: Postgres, minio: Minio) -> None:
     api = generate_api(folder)
     spool = record_to_spool(folder / "spool", TRAIN, "--steps", str(SECONDS), "--pause", "1")
     messages = [path.read_bytes()[12:] for path in sorted(spool.iterdir())]
-    for count, is_shared in ((100, False), (1000, False), (1000, True)):
+    idle = [api.Upstream.FromString(data) for data in messages]
+    for message in idle[1:]:
+        message.batch.CopyFrom(api.Batch(status=message.batch.status))
+    counters = [message.SerializeToString() for message in idle]
+    for count, is_shared, sent in (
+        (100, False, messages),
+        (1000, False, messages),
+        (1000, True, messages),
+        (1000, True, counters),
+    ):
         with aggregator(
             "--leak-min-age", "5s", store=SharedStore(postgres, minio) if is_shared else None
         ) as server:
-            await run(api, server, count, messages, postgres if is_shared else None)
+            await run(api, server, count, sent, postgres if is_shared else None)
+            if is_shared and sent is messages:
+                compact(server)
 
 
 def main() -> None:

@@ -162,6 +162,8 @@ static void on_accepted(operation *done) {
                    : server->host.on_call(server->host.context, call, method, &call->handler);
   if (status < 0) {
     vs_rpc_finish(call, status, vs_last_error());
+  } else if (call->handler->ignores_request) {
+    call->handler->on_message(call->handler, &(vs_bytes){0});
   } else {
     call->awaited_since_ms = vs_now_ms();
     vs_rpc_read(call);

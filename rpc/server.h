@@ -18,6 +18,8 @@ typedef struct vs_rpc_handler {
   void (*on_drained)(struct vs_rpc_handler *handler);
   /* The client has gone. The call must still be finished. May be NULL. */
   void (*on_cancelled)(struct vs_rpc_handler *handler);
+  /* Nothing is read: it gets an empty message at once. */
+  bool ignores_request;
 } vs_rpc_handler;
 
 typedef struct {

@@ -115,6 +115,8 @@ int vs_grpc_on_call(void *context, vs_rpc_call *call, const char *path, vs_rpc_h
                   call,
                   {server, method, .reply = reply, .caller = caller},
                   .is_watch = is_watch};
+  /* A stranger may ask after our health, but not have us hold a message. */
+  made.handler.ignores_request = !caller.rights;
   if (method) VS_TRY(vs_exchange_authorize(&made.exchange));
   request *accepted = vs_alloc(1, sizeof *accepted);
   *accepted = made;

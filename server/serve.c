@@ -92,7 +92,8 @@ static void on_upkeep_done(vs_task *task, int status) {
   server.health.expired_processes += self.upkeep.expired_processes;
   server.health.compacted_blobs += self.upkeep.compacted_blobs;
   server.health.removed_blobs += self.upkeep.removed_blobs;
-  uv_timer_start(&self.upkeep_timer, on_upkeep_timer, VS_UPKEEP_INTERVAL_MS, 0);
+  uv_timer_start(&self.upkeep_timer, on_upkeep_timer,
+                 self.upkeep.is_behind ? 0 : VS_UPKEEP_INTERVAL_MS, 0);
 }
 
 /* ---- Stopping ---- */

@@ -81,15 +81,17 @@ int vs_heap_check(vs_heap *heap) {
     end = segment->address + segment->size_bytes;
     segments++;
   }
-  for (const vs_heap_pool *pool = &heap->pool; pool; pool = pool->next) {
+  for (const vs_heap_use *use = heap->unmarked; use; use = use->next) sum.waits--;
+  const vs_heap_pool *pool = &heap->pool;
+  do {
     segments -= pool->segment_count;
     for (vs_heap_bin *bin = pool->bins; bin; bin = bin->next) {
       int count = check_bin(bin);
       VS_TRY(count);
       sum.shelved -= (size_t)count;
     }
-  }
-  for (const vs_heap_use *use = heap->unmarked; use; use = use->next) sum.waits--;
+  } while ((pool = pool->next));
+
   VS_INVARIANT(sum.shelved == 0 && segments == 0 && sum.waits == heap->marked_uses);
   VS_INVARIANT(heap->live.count == vs_heap_total(heap, VS_STAT_ALLOCATIONS));
 

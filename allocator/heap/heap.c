@@ -21,7 +21,7 @@ void vs_heap_abandon(vs_heap *heap) {
   }
   for (vs_heap_segment *segment; (segment = RB_MIN(vs_heap_segments, &heap->segments));) {
     for (vs_heap_block *at = segment->first; at; at = at->next) vs_heap_free_uses(at->uses);
-    while (segment->first->next) vs_heap_absorb_next(heap, segment->first);
+    while (segment->first && segment->first->next) vs_heap_absorb_next(heap, segment->first);
     vs_heap_drop_segment(heap, segment);
   }
   for (vs_heap_pool *pool = heap->pool.next; pool; pool = pool->next)

@@ -25,7 +25,9 @@ static char scan(scanner *from) {
     if (!isspace((unsigned char)*from->next) && length + 1 < WORD_SIZE)
       from->word[length++] = *from->next;
   from->word[length] = '\0';
-  return *from->next ? *from->next++ : (char)0;
+  char mark = *from->next;
+  from->next += mark != 0;
+  return mark;
 }
 
 static int parse_mebibytes(const char *key, const char *word, uint64_t *size_bytes) {

@@ -54,8 +54,8 @@ static void resize(vs_floor *floor, size_t capacity, size_t *budget_bytes) {
 }
 
 static void rise(vs_floor *floor, uint64_t level, const vs_instant *now, size_t *budget_bytes) {
-  if (floor->is.count == floor->capacity) {
-    if (floor->capacity < (*budget_bytes ? VS_FLOOR_RUNGS : LEAST_RUNGS))
+  if (!floor->rungs || floor->is.count == floor->capacity) {
+    if (!floor->rungs || floor->capacity < (*budget_bytes ? VS_FLOOR_RUNGS : LEAST_RUNGS))
       resize(floor, VS_MIN(VS_MAX(2 * floor->capacity, FIRST_RUNGS), VS_FLOOR_RUNGS), budget_bytes);
     else
       thin(floor, now->clock);

@@ -83,9 +83,9 @@ static const vs_device_kind imaginary = {measure, allocate, release, reserve,   
 /* ---- Trials ---- */
 
 typedef struct {
+  vs_heap heap;
   vs_pb_trial *result;
   model_gpu gpu;
-  vs_heap heap;
   vs_map addresses;        /* From the recording's to its own. */
   bool has_ended;          /* It failed where the job had not, so what follows is unknown. */
   uint64_t repeated_bytes; /* The size of the job's latest failure, if that happened again. */
@@ -203,7 +203,8 @@ static void begin_trial(trial *at, vs_pb_trial *result) {
   vs_settings_parse(result->setting, &settings);
   uint64_t capacity_bytes =
       result->capacity_bytes ? VS_MIN(result->capacity_bytes, BOUNDLESS_BYTES) : BOUNDLESS_BYTES;
-  *at = (trial){result, {{&imaginary}, capacity_bytes, .next_address = VS_SEGMENT_STEP_BYTES}};
+  *at = (trial){.result = result,
+                {{&imaginary}, capacity_bytes, .next_address = VS_SEGMENT_STEP_BYTES}};
   vs_heap_begin(&at->heap, &at->gpu.device, &settings);
   if (settings.fraction > 0) vs_heap_set_fraction(&at->heap, settings.fraction);
 }

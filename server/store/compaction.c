@@ -136,6 +136,7 @@ static int compact(compaction *self, uint64_t wait_ms) {
 int vs_compaction_run(vs_upkeep *upkeep) {
   compaction self = {upkeep->store, .blob = vs_blob_begin()};
   int status = compact(&self, upkeep->retention.compact_after_ms);
+  upkeep->is_behind = status == VS_OK && self.arena.total_bytes >= VS_COMPACTION_BYTES;
   if (status == VS_OK) upkeep->compacted_blobs += self.sources.count;
   vs_arena_free(&self.arena);
   return status;

@@ -20,6 +20,7 @@ typedef struct {
   uint64_t expired_processes;
   uint64_t compacted_blobs;
   uint64_t removed_blobs;
+  bool is_behind; /* Compaction has more to do at once. */
 } vs_upkeep;
 
 /* It only measures the store if another replica, or a backup, has the lease. */

@@ -67,6 +67,7 @@ def test_every_rpc_needs_its_own_right(guarded, api, closing):
             except grpc.RpcError:
                 assert call.details()
             assert (call.code().name == denial) == (right != needed), (method.name, right)
+    assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
     with pytest.raises(grpc.RpcError, match="needs a secret"):
         list(
             api.IngestStub(channel).Connect(

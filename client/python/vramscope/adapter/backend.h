@@ -67,9 +67,12 @@ public:
     if (stack) withdraw();
   }
 
-  std::shared_ptr<c10::GatheredContext> stack;
+  const std::shared_ptr<c10::GatheredContext> &gathered() const {
+    return stack;
+  }
 
 private:
+  std::shared_ptr<c10::GatheredContext> stack;
   void gather();
   void withdraw();
   CallContext *outer = nullptr;

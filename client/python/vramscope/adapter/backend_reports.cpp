@@ -26,7 +26,10 @@ struct Records {
   std::deque<allocator::AnnotationEntry> annotations;
   std::unordered_map<uint64_t, Stack> block_stacks;
   std::unordered_map<uint64_t, Stack> segment_stacks;
-} &records = *new Records;
+};
+
+// NOLINTNEXTLINE(cert-err58-cpp): with no memory for this, nothing else would load either.
+Records &records = *new Records;
 
 std::atomic<allocator::CreateContextFn> gather_stack;
 thread_local CallContext *current_call;
@@ -74,7 +77,7 @@ Stack take(std::unordered_map<uint64_t, Stack> &stacks, uint64_t address, bool k
 
 // A free with no stack of its own shows that of the allocation.
 Stack stack_of(const vs_source_event &event) {
-  Stack own = current_call ? current_call->stack : nullptr;
+  Stack own = current_call ? current_call->gathered() : nullptr;
   if (own && event.action == VS_ACTION_ALLOC) records.block_stacks[event.address] = own;
   if (own && event.action == VS_ACTION_SEGMENT_ALLOC) records.segment_stacks[event.address] = own;
   Stack earlier;
