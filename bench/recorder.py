@@ -5,13 +5,15 @@ Each way of recording is a process of its own, since a tracker cannot be detache
 
 from __future__ import annotations
 
+import random
 import statistics
+import time
 from pathlib import Path
 
 from common import aggregator, build_library, cpu_seconds, memory_mb, require_no_drops, spread
 from harness import PROGRAMS, SIMPYTHON, Job, Server, uploader_of
 
-ROUNDS = 80
+ROUNDS = 150
 PAIRS = 40_000
 DEPTH = 32
 CYCLES = 1000
@@ -37,6 +39,9 @@ def start_jobs(server: Server, library: Path) -> dict[str, Job]:
         jobs[f"vramscope {name}"] = server.launch_torch(name, "--enabled", "none")
     for stacks in ("python", "all"):
         jobs[f"vramscope {stacks}"] = server.launch_torch(stacks, "--stacks", stacks)
+    jobs["no aggregator"] = server.launch_torch(
+        "away", through="127.0.0.1:1", VRAMSCOPE_SPOOL=server.folder / "spool"
+    )
     for job in jobs.values():
         job.do(SET_UP.format(library=str(library), pairs=PAIRS, depth=DEPTH))
     jobs["empty tracker"].do("library.attach_empty_tracker()")
@@ -53,6 +58,8 @@ def measure(name: str, job: Job) -> float:
     # The uploader's last work must not fall into another's turn.
     if name.startswith("vramscope"):
         job.do("vramscope.flush(120)")
+    if name == "no aggregator":
+        time.sleep(0.01)
     return nanoseconds
 
 
@@ -65,13 +72,15 @@ def main() -> None:
         began = cpu_seconds(uploader)
         rounds = []
         for _ in range(ROUNDS):
-            rounds.append({name: measure(name, job) for name, job in jobs.items()})
+            rounds.append({name: measure(name, jobs[name]) for name in random.sample(list(jobs), len(jobs))})
             # This waits for the analysis, which must not either.
             server.fetch("/api/v1/ooms")
         uploader_ns = (cpu_seconds(uploader) - began) / (ROUNDS * PAIRS * 3) * 1e9
         sizes = {
             name: memory_mb(uploader_of(job), "RssAnon") for name, job in jobs.items() if "vramscope" in name
         }
+        jobs["no aggregator"].finish()
+        server.cli("deliver", "--spool", server.folder / "spool")
         require_no_drops(server)
 
     def added(name: str, base: str = "no recorder") -> float:

@@ -54,7 +54,7 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 
-# For browsers. Jobs use the Service.
+# For browsers. Jobs use the Service. With tls.secret, tell the controller that the backend is HTTPS.
 ingress:
   enabled: false
   host: ""

@@ -30,6 +30,25 @@ static grpc_channel_credentials *channel_credentials(const vs_loaded_credentials
   return grpc_ssl_credentials_create(loaded->ca, loaded->client_cert ? &pair : NULL, NULL, NULL);
 }
 
+/* False only if it has failed. One that is slow is left to the deadlines of the calls. */
+static bool connects(grpc_channel *channel) {
+  enum { PATIENCE_MS = 1000 };
+  gpr_timespec deadline =
+      gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(PATIENCE_MS, GPR_TIMESPAN));
+  grpc_completion_queue *queue = grpc_completion_queue_create_for_pluck(NULL);
+  grpc_connectivity_state state;
+  while ((state = grpc_channel_check_connectivity_state(channel, true)) == GRPC_CHANNEL_IDLE ||
+         state == GRPC_CHANNEL_CONNECTING) {
+    grpc_channel_watch_connectivity_state(channel, state, deadline, queue, channel);
+    if (!grpc_completion_queue_pluck(queue, channel, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL)
+             .success)
+      break;
+  }
+  grpc_completion_queue_shutdown(queue);
+  grpc_completion_queue_destroy(queue);
+  return state != GRPC_CHANNEL_TRANSIENT_FAILURE;
+}
+
 int vs_rpc_client_open(const char *address, const vs_credentials *given, vs_rpc_client **opened) {
   vs_rpc_init();
   vs_rpc_client *client = vs_alloc(1, sizeof *client);
@@ -52,8 +71,13 @@ int vs_rpc_client_open(const char *address, const vs_credentials *given, vs_rpc_
       VS_RPC_NUMBER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
   };
   grpc_channel_credentials *credentials = channel_credentials(&client->credentials);
-  client->channel =
-      grpc_channel_create(address, credentials, &(grpc_channel_args){VS_COUNT(settings), settings});
+  grpc_channel_args arguments = {VS_COUNT(settings), settings};
+  client->channel = grpc_channel_create(address, credentials, &arguments);
+  /* gRPC 1.51 now and then fails a good connection, with the errno of some other call. */
+  if (!connects(client->channel)) {
+    grpc_channel_destroy(client->channel);
+    client->channel = grpc_channel_create(address, credentials, &arguments);
+  }
   grpc_channel_credentials_release(credentials);
   *opened = client;
   return VS_OK;

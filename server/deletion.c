@@ -2,7 +2,7 @@
 
 #include "base/id.h"
 #include "proto/selector.h"
-#include "server/ingest.h"
+#include "server/ingest/ingest.h"
 #include "server/journal.h"
 #include "server/queries.h"
 #include "server/store/replicas.h"

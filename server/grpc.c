@@ -5,7 +5,7 @@
 
 #include "health.pb-c.h"
 #include "server/exchange.h"
-#include "server/ingest.h"
+#include "server/ingest/ingest.h"
 
 typedef struct {
   vs_rpc_handler handler;

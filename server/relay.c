@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "server/analyst/analyst.h"
 #include "server/fanout.h"
-#include "server/ingest.h"
+#include "server/ingest/ingest.h"
 #include "server/rules.h"
 
 struct vs_relay {

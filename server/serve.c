@@ -13,7 +13,7 @@
 #include "server/fleet.h"
 #include "server/grpc.h"
 #include "server/http/routes.h"
-#include "server/ingest.h"
+#include "server/ingest/ingest.h"
 #include "server/relay.h"
 #include "server/rules.h"
 #include "server/trends.h"

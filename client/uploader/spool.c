@@ -29,15 +29,29 @@ static vs_id name_of(uint64_t sequence) {
   return sequence ? vs_id_of(sequence) : (vs_id){"0000000000000000"};
 }
 
+#define OWN_ROOT "/vramscope-spool-%u"
+
 char *vs_spool_root(vs_arena *arena, const char *setting) {
-  return vs_absolute_path(arena, setting ? setting
-                                         : vs_arena_format(arena, "%s/vramscope-spool-%u",
-                                                           vs_temporary_folder(), geteuid()));
+  return vs_absolute_path(
+      arena,
+      setting ? setting : vs_arena_format(arena, "%s" OWN_ROOT, vs_temporary_folder(), geteuid()));
+}
+
+/* Anyone can make that name first, and could then put batches of their own among ours. */
+static int check_root(const char *root) {
+  char own[PATH_MAX];
+  struct stat folder;
+  VS_TRY(vs_path(own, OWN_ROOT, geteuid()));
+  if (strcmp(strrchr(root, '/'), own) != 0 || lstat(root, &folder) < 0 ||
+      (S_ISDIR(folder.st_mode) && folder.st_uid == geteuid()))
+    return VS_OK;
+  return vs_fail(VS_ERR_IO, "%s is not this user's own folder", root);
 }
 
 int vs_spool_open(vs_spool *self) {
   char path[PATH_MAX];
   VS_TRY(vs_path(path, "%s/%s", self->root, self->name));
+  VS_TRY(check_root(self->root));
   self->folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (self->folder < 0)
     return errno == ENOENT ? vs_fail(VS_ERR_NOT_FOUND, "%s is gone", path)
@@ -72,6 +86,7 @@ int vs_spool_create(vs_spool *self, vs_bytes hello, uint64_t most_bytes) {
   char path[PATH_MAX];
   VS_TRY(vs_path(path, "%s/%s", self->root, self->name));
   VS_TRY(vs_folder_make(self->root));
+  VS_TRY(check_root(self->root));
   if (size_of_root(self->root) >= most_bytes)
     return vs_fail(VS_ERR_IO, "%s is full of undelivered histories", self->root);
   if (mkdir(path, 0700) < 0) return vs_fail_errno("cannot make %s", path);

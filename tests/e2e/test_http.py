@@ -24,6 +24,7 @@ def odd_job(server):
     return job
 
 
+@pytest.mark.both_stores
 def test_metrics_have_the_counters_with_names_escaped_and_are_documented(server, odd_job):
     text = server.fetch("/metrics")[1].decode()
     pid = server.json("stats")[0]["pid"]
@@ -72,6 +73,7 @@ def test_promtool_accepts_the_metrics_and_prometheus_scrapes_them(server, odd_jo
     assert (series["metric"]["job_name"], int(series["value"][1])) == (ODD_NAME, 30 * MIB)
 
 
+@pytest.mark.both_stores
 def test_the_json_api_matches_the_command_line_and_takes_commands(server, odd_job):
     job = f"/jobs/{urllib.parse.quote(ODD_NAME, safe='')}"
     status, body = server.fetch(f"{job}/start?context=alloc&max-entries=2000&keep-cache", "POST")

@@ -34,12 +34,12 @@ threading.Thread(target=loop.run_forever, daemon=True).start()
 
 @pytest.fixture
 def launch(tmp_path):
-    """A Python that is not under `vramscope run`, and has no aggregator."""
+    """A Python that is not under `vramscope run`, in a network where no aggregator can be."""
     jobs = []
 
-    def start(python=SIMPYTHON, **env):
+    def start(python=("unshare", "-rn", SIMPYTHON), **env):
         env = {"PYTHONPATH": BUILD / "lib/vramscope/python", "TMPDIR": tmp_path, **env}
-        jobs.append(Job([python, PROGRAMS / "puppet.py"], env, True))
+        jobs.append(Job([*python, PROGRAMS / "puppet.py"], env, True))
         jobs[-1].do(f"import os; os.chdir({str(tmp_path)!r}); {FOLDER_PATHS.format(str(tmp_path))}")
         return jobs[-1]
 
@@ -102,7 +102,7 @@ def test_the_nodes_pass_values_on_and_save_what_came_between(launch, tmp_path):
 
 
 def test_the_report_is_served_by_comfyuis_own_web_server(launch, tmp_path):
-    job = launch(sys.executable)
+    job = launch([sys.executable])
     job.do(WEB_SERVER)
     path = save(tmp_path / "-saved.pickle", rich_snapshot())
     job.send(f"NODE_CLASS_MAPPINGS['VramscopeVisualize']().run({path.name!r})['result']")

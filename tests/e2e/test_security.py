@@ -213,6 +213,25 @@ def test_a_browser_signs_in_commands_and_signs_out_and_another_site_cannot_use_i
     page.errors[:] = [error for error in page.errors if "Failed to load resource" not in error]
 
 
+@pytest.mark.full
+def test_with_tokens_it_listens_beyond_loopback_and_warns_of_no_tls(tmp_path, closing):
+    """In a network of its own, which has nothing beyond."""
+    (tmp_path / "tokens").write_text(f"admin read {EVERY_RIGHT}")
+    server = closing(
+        Server(
+            tmp_path,
+            "--tokens",
+            tmp_path / "tokens",
+            "--http",
+            "0.0.0.0:0",
+            "--grpc",
+            "0.0.0.0:0",
+            wrapper=("unshare", "-rn"),
+        )
+    )
+    assert server.grpc.startswith("0.0.0.0:") and server.log().count("in the clear") == 2
+
+
 # ---- TLS ----
 
 

@@ -1,5 +1,6 @@
 """An aggregator that is down, slow or cut off."""
 
+import os
 import time
 
 import pytest
@@ -100,5 +101,13 @@ def test_past_the_bound_the_gap_is_counted_and_totals_are_exact_afterwards(serve
 def test_with_no_spool_the_loss_is_told(server, spool):
     server.stop()
     job = server.launch("job", "--spool-size", "0")
+    job.do("alloc 1")
+    assert "is `vramscope serve` running there?" in job.finish() and not list(spool.iterdir())
+
+
+def test_the_default_spool_is_not_used_if_someone_has_put_a_link_in_its_place(server, spool, tmp_path):
+    (tmp_path / f"vramscope-spool-{os.geteuid()}").symlink_to(spool)
+    server.stop()
+    job = server.launch("job", TMPDIR=tmp_path, VRAMSCOPE_SPOOL="")
     job.do("alloc 1")
     assert "is `vramscope serve` running there?" in job.finish() and not list(spool.iterdir())

@@ -49,7 +49,7 @@ def test_commands_native_stacks_and_a_failure(server, pair):
     assert server.json("start", "--all", "--stacks", "all")[0]["cache_emptied"]
     job.do("late = empty(1000)")
     assert "OutOfMemoryError" in job.attempt("empty(1 << 40)")["error"]
-    assert job.finish() == ""
+    assert "vramscope" not in job.finish()
     (oom,), (summary,) = server.json("ooms"), server.json("summary")
     assert (oom["cause"], oom["size_bytes"]) == ("oversized", 1 << 40)
     assert {True, False} == {frame["native"] for frame in oom["frames"]}

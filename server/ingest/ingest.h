@@ -1,6 +1,6 @@
 /* The uploaders' streams. */
-#ifndef VS_SERVER_INGEST_H
-#define VS_SERVER_INGEST_H
+#ifndef VS_SERVER_INGEST_INGEST_H
+#define VS_SERVER_INGEST_INGEST_H
 
 #include "rpc/server.h"
 #include "server/server.h"
