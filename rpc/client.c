@@ -19,8 +19,8 @@ struct vs_rpc_stream {
   grpc_completion_queue *queue;
   grpc_call *call;
   grpc_metadata_array headers;
-  bool began;       /* The sender's. */
-  bool has_headers; /* The receiver's. */
+  bool began;                  /* The sender's. */
+  bool has_headers, has_ended; /* The receiver's. */
 };
 
 /* With no authority given, gRPC trusts the system's. It always checks the server's name. */
@@ -133,8 +133,8 @@ void vs_rpc_stream_end_sending(vs_rpc_stream *stream) {
   if (stream->began) perform(stream, &(grpc_op){GRPC_OP_SEND_CLOSE_FROM_CLIENT}, 1);
 }
 
-void *vs_rpc_stream_receive(vs_rpc_stream *stream, vs_arena *arena,
-                            const ProtobufCMessageDescriptor *type) {
+static grpc_byte_buffer *receive_buffer(vs_rpc_stream *stream) {
+  if (stream->has_ended) return NULL;
   grpc_byte_buffer *buffer = NULL;
   grpc_op operations[] = {
       {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &buffer},
@@ -142,6 +142,13 @@ void *vs_rpc_stream_receive(vs_rpc_stream *stream, vs_arena *arena,
   };
   perform(stream, operations, stream->has_headers ? 1 : 2);
   stream->has_headers = true;
+  stream->has_ended = !buffer;
+  return buffer;
+}
+
+void *vs_rpc_stream_receive(vs_rpc_stream *stream, vs_arena *arena,
+                            const ProtobufCMessageDescriptor *type) {
+  grpc_byte_buffer *buffer = receive_buffer(stream);
   if (!buffer) return NULL;
   void *message = vs_pb_unpack(arena, type, vs_rpc_take_bytes(arena, buffer));
   if (!message)
@@ -177,6 +184,10 @@ static int explain(const vs_rpc_stream *stream, grpc_status_code code, const cha
 }
 
 int vs_rpc_stream_close(vs_rpc_stream *stream) {
+  /* gRPC holds back the status until the headers and every message have been taken. */
+  for (grpc_byte_buffer *unread; (unread = receive_buffer(stream));)
+    grpc_byte_buffer_destroy(unread);
+
   grpc_metadata_array trailers = {0};
   grpc_status_code code = GRPC_STATUS_UNKNOWN;
   grpc_slice details = grpc_empty_slice();

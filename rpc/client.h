@@ -12,8 +12,8 @@ typedef struct vs_rpc_stream vs_rpc_stream;
 /* Opening a client does this too, but it sets variables: call it before there are threads. */
 void vs_rpc_init(void);
 
-/* The address is HOST:PORT, or unix:PATH, which never has TLS. Nothing is connected until the first
- * call. */
+/* The address is HOST:PORT, or unix:PATH, which never has TLS. A failure to connect shows at the
+ * first call. */
 int vs_rpc_client_open(const char *address, const vs_credentials *credentials,
                        vs_rpc_client **client);
 void vs_rpc_client_close(vs_rpc_client *client);

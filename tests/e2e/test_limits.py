@@ -67,6 +67,20 @@ def test_one_process_too_many_is_told_and_gets_in_later(server):
     assert [row["events"] for row in server.json("stats")] == [2, 2]
 
 
+@pytest.mark.serve("--max-processes", "1")
+def test_a_refusal_is_heard_even_when_it_overtakes_the_hello(server):
+    """That happens about one time in four."""
+    first = server.launch("first")
+    first.do("alloc 1")
+    first.do("flush")
+
+    for _ in range(20):
+        job = server.launch("late")
+        job.do("alloc 1")
+        wait_for(lambda job=job: "--max-processes" in job.attempt("flush 10")["error"])
+        job.kill()
+
+
 def test_slow_clients_are_ended_and_keep_nobody_out(server, api, channel, closing):
     silent = [connect(server, closing) for _ in range(600)]
     slow = connect(server, closing)
