@@ -22,6 +22,13 @@
 #include "base/text.h"
 #include "client/session/session.h"
 
+/* ThreadSanitizer takes any clone for a fork, and then stops checking. It does not know this name.
+ */
+#ifdef __SANITIZE_THREAD__
+extern __typeof__(clone) __clone;
+#define clone __clone
+#endif
+
 enum { GO_BETWEEN_STACK_BYTES = 256 * 1024 };
 
 typedef struct {

@@ -33,7 +33,9 @@ def sanitizer_reports(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("sanitizer")
     for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
         monkeypatch.setenv(variable, f"log_path={folder}/report")
-    monkeypatch.setenv("TSAN_OPTIONS", f"log_path={folder}/report suppressions={ROOT}/tests/threads.supp")
+    monkeypatch.setenv(
+        "TSAN_OPTIONS", f"log_path={folder}/report suppressions={ROOT}/tests/threads.supp atexit_sleep_ms=0"
+    )
     yield
     assert not [report.read_text() for report in folder.iterdir()]
 

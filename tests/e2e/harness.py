@@ -254,6 +254,9 @@ class Server:
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
+        if BUILD.name == "build-threads":
+            # ThreadSanitizer loses a signal that comes just as a thread first blocks.
+            wait_for(lambda: self.process.send_signal(number) or self.process.poll() is not None)
         self.process.communicate(timeout=60)
         assert self.process.returncode == (0 if number == signal.SIGTERM else -number), self.log()
 
