@@ -11,6 +11,7 @@ from harness import ROOT, Folder, Server, generate_api  # noqa: E402
 from services import Minio, Postgres, Proxy, SharedStore  # noqa: E402
 
 SNAPSHOTS = os.environ.get("VRAMSCOPE_TEST_SNAPSHOTS")
+LONG_FILES = {f"test_{name}" for name in ("backend", "leaks", "packages", "pytorch", "upkeep", "versions", "viewer")}
 
 # A shell's background job ignores these, and so would every job of a test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,6 +19,8 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(items):
+    # Each file goes to one worker, so a long one must not begin last.
+    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
     if not SNAPSHOTS:
         items[:] = [item for item in items if not item.get_closest_marker("real_snapshots")]
 
