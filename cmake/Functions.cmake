@@ -9,7 +9,7 @@ endfunction()
 function(vs_embeds source)
   vs_glob(files ${ARGN})
   set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}"
-                              COMPILE_OPTIONS -Wa,-I${PROJECT_SOURCE_DIR})
+                              COMPILE_OPTIONS "-Wa,-I${PROJECT_SOURCE_DIR};-fno-lto")
 endfunction()
 
 # A target that copies the matching files of a source folder into a folder of the build.
