@@ -11,7 +11,9 @@ from harness import ROOT, Folder, Server, generate_api  # noqa: E402
 from services import Minio, Postgres, Proxy, SharedStore  # noqa: E402
 
 SNAPSHOTS = os.environ.get("VRAMSCOPE_TEST_SNAPSHOTS")
-LONG_FILES = {f"test_{name}" for name in ("backend", "leaks", "packages", "pytorch", "upkeep", "versions", "viewer")}
+LONG_FILES = {
+    f"test_{name}" for name in ("backend", "leaks", "packages", "pytorch", "upkeep", "versions", "viewer")
+}
 
 # A shell's background job ignores these, and so would every job of a test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
