@@ -131,9 +131,22 @@ def uploader_of(job):
     return None
 
 
+def freeze(pid):
+    """Returns once every thread has stopped, which is some time after the signal is sent."""
+
+    def is_running(thread):
+        try:
+            return (thread / "stat").read_text().rpartition(") ")[2][0] not in "TZX"
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+
+    os.kill(pid, signal.SIGSTOP)
+    wait_for(lambda: not any(map(is_running, Path(f"/proc/{pid}/task").iterdir())))
+
+
 def kill_with_uploader(job, pid):
     """As when a container is killed: the job has no time to start another."""
-    os.kill(pid, signal.SIGSTOP)
+    freeze(pid)
     os.kill(uploader_of(job), signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)
 

@@ -3,11 +3,12 @@
 import os
 import pickle
 import signal
+import time
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import MIB, load, wait_for
+from harness import MIB, freeze, load, wait_for
 
 pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
@@ -150,8 +151,10 @@ def test_a_process_that_does_not_answer_is_named_and_the_others_succeed(server):
     for rank in (0, 1):
         idle_job(server, RANK=rank)
     frozen = server.json("stats", "--rank", "1")[0]["pid"]
-    os.kill(frozen, signal.SIGSTOP)
+    freeze(frozen)
     results = server.json("start", "--job", "job", "--timeout", "3s", status=1)
+    # The process counts the timeout from when the command reached its node, which was a little later.
+    time.sleep(1)
     os.kill(frozen, signal.SIGCONT)
     assert [result["ok"] for result in results] == [True, False] and "in time" in results[1]["error"]
     assert [result["recording_id"] != "" for result in server.json("snapshot", "--job", "job")] == [

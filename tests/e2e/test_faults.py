@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from harness import MIB, PUPPET, Server, digest_of, kill_with_uploader, uploader_of, wait_for
+from harness import MIB, PUPPET, Server, digest_of, freeze, kill_with_uploader, uploader_of, wait_for
 
 
 def assert_whole(server, name, digest):
@@ -63,7 +63,7 @@ def test_telemetry_resumes_after_the_uploader_is_killed_and_the_gap_is_counted(s
     job = started(server)
     for kill in (1, 2):
         uploader = uploader_of(job)
-        os.kill(uploader, signal.SIGSTOP)
+        freeze(uploader)
         job.do("churn 1000")
         os.kill(uploader, signal.SIGKILL)
         job.do("flush")

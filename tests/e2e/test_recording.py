@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 
 import pytest
-from harness import MIB, PROGRAMS, uploader_of, wait_for
+from harness import MIB, PROGRAMS, freeze, uploader_of, wait_for
 
 pytestmark = [pytest.mark.threads, pytest.mark.both_stores]
 
@@ -236,7 +236,7 @@ def test_a_full_ring_drops_and_counts_events_and_totals_are_exact_afterwards(ser
     job.do("alloc 100")
     job.do("flush")
     uploader = uploader_of(job)
-    os.kill(uploader, signal.SIGSTOP)
+    freeze(uploader)
     try:
         job.do("churn 300000")
         job.do(f"alloc {30 * MIB}")

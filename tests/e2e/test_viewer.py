@@ -5,11 +5,10 @@ import re
 import signal
 
 import pytest
-from harness import save, vramscope
+from harness import freeze, save, uploader_of, vramscope
 from playwright.sync_api import expect
 from samples import HOSTILE, MIB, old_schema, rich_snapshot, training_snapshot
 from test_files import REAL
-from test_recording import uploader_of
 
 pytestmark = pytest.mark.full
 expect.set_options(timeout=30000)
@@ -365,7 +364,7 @@ def test_gaps_windows_and_counters_alone_are_each_explained(server, page, tmp_pa
     for job in server.jobs:
         job.do(f"free {job.do(f'alloc {20 * MIB}')}")
         job.do("flush")
-    os.kill(uploader_of(gappy), signal.SIGSTOP)
+    freeze(uploader_of(gappy))
     try:
         gappy.do("churn 200000")
         gappy.do(f"alloc {90 * MIB}")
