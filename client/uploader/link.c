@@ -1,5 +1,8 @@
 #include "client/uploader/link.h"
 
+#include <errno.h>
+#include <semaphore.h>
+
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/options.h"
@@ -9,11 +12,12 @@
 #include "client/uploader/outbox.h"
 #include "rpc/client.h"
 
-/* The receiving thread owns it. The sending thread uses only the stream. */
+/* The receiving thread owns it. The sending thread uses only the stream and sender_ended. */
 typedef struct {
   vs_channel *channel;
   vs_ring commands;
   vs_rpc_stream *stream;
+  sem_t sender_ended;
   uint64_t acknowledged;
   bool was_welcomed; /* The latest hello was acknowledged. */
 } uplink;
@@ -27,14 +31,16 @@ static struct {
   vs_bytes hello;
 } settings;
 
-static void *send_batches(void *stream) {
+static void *send_batches(void *argument) {
+  uplink *self = argument;
   uint64_t sequence = 0;
   for (bool going = true; going;) {
     vs_arena arena = {0};
     vs_bytes message = vs_outbox_next(&arena, &sequence);
-    going = message.size && vs_rpc_stream_send(stream, message);
+    going = message.size && vs_rpc_stream_send(self->stream, message);
     vs_arena_free(&arena);
   }
+  sem_post(&self->sender_ended);
   return NULL;
 }
 
@@ -85,10 +91,12 @@ static void converse(uplink *self, vs_bytes hello) {
     return;
   }
   pthread_t sender;
-  vs_need_memory(pthread_create(&sender, NULL, send_batches, self->stream) == 0);
+  vs_need_memory(pthread_create(&sender, NULL, send_batches, self) == 0);
+  /* As every thread here is, since the process may exit before a join. */
+  pthread_detach(sender);
   while (receive(self)) continue;
   vs_outbox_disconnect();
-  pthread_join(sender, NULL);
+  while (sem_wait(&self->sender_ended) < 0 && errno == EINTR) continue;
 }
 
 void vs_link_prepare(const vs_channel *channel) {
@@ -132,6 +140,7 @@ static void report_refusal(vs_channel *channel, int status) {
 
 void vs_link_run(vs_channel *channel) {
   uplink self = {channel, VS_CHANNEL_RING(channel, command)};
+  sem_init(&self.sender_ended, 0, 0);
   int refusals = 0;
   for (int64_t pause_ms = VS_RECONNECT_MIN_MS;;
        pause_ms = VS_MIN(2 * pause_ms, VS_RECONNECT_MAX_MS)) {

@@ -72,8 +72,15 @@ static void remove_if_abandoned(DIR *shard, const char *name) {
 
 static int list_shard(vs_blobs *blobs, unsigned number, vs_arena *arena, vs_blob_visitor visit,
                       void *context) {
-  DIR *shard = opendir(vs_arena_format(arena, "%s/%02x", path_of(blobs), number));
-  if (!shard) return errno == ENOENT ? VS_OK : vs_fail_errno("cannot read %s", path_of(blobs));
+  /* ThreadSanitizer sees neither opendir nor libuv's close, and would take it for an old socket. */
+  int descriptor = open(vs_arena_format(arena, "%s/%02x", path_of(blobs), number),
+                        O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  DIR *shard = descriptor < 0 ? NULL : fdopendir(descriptor);
+  if (!shard) {
+    int status = errno == ENOENT ? VS_OK : vs_fail_errno("cannot read %s", path_of(blobs));
+    if (descriptor >= 0) close(descriptor);
+    return status;
+  }
   char **keys = NULL;
   size_t count = 0;
   for (const struct dirent *entry; (entry = readdir(shard));) {
