@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from harness import MIB, Server, digest_of, vramscope, wait_for
+from harness import MIB, Server, digest_of, freeze, vramscope, wait_for
 from services import Proxy
 from test_faults import assert_whole
 from test_upkeep import record
@@ -77,7 +77,7 @@ def test_the_series_of_ended_jobs_pass_to_one_replica_when_theirs_leaves_or_hang
     for job in launch_on_each(replicas).values():
         job.finish()
     replicas[0].stop()
-    replicas[1].process.send_signal(signal.SIGSTOP)
+    freeze(replicas[1].process.pid)
     try:
         wait_for(lambda: sorted(*jobs_in_metrics(replicas[2:])) == ["a", "b", "c"])
     finally:

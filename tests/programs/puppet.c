@@ -80,21 +80,27 @@ static void remember(void *pointer, uint64_t size_bytes) {
   digest = (digest * 31 + (uintptr_t)pointer + size_bytes) % 1000000007;
 }
 
-/* Random sizes, and a batch for each step. */
+static void release(void *pointer) {
+  if (pointer) remember(pointer, 0);
+  vs_free(pointer);
+}
+
+/* Random sizes, and a batch for each step. It ends with a free, and so below its peak. */
 static void *work_for_five_minutes(void *unused) {
   void *held[16] = {0};
+  void **slot = held;
   uint64_t random = (uint64_t)getpid();
   for (int step = 0; step < 30000 && pairs_a_step; step++, usleep(10000)) {
     for (uint64_t i = pairs_a_step; i > 0; i--) {
       random = random * 6364136223846793005U + 1;
-      void **slot = &held[random >> 60];
-      if (*slot) remember(*slot, 0);
-      vs_free(*slot);
+      slot = &held[random >> 60];
+      release(*slot);
       vs_malloc(slot, 1 + (random >> 30) % 3000000, 0, NULL);
       remember(*slot, 1 + (random >> 30) % 3000000);
     }
     vs_flush(0);
   }
+  release(*slot);
   return NULL;
 }
 
